@@ -33,13 +33,13 @@ class Stage:
         self._trial, self._memory = trial, memory
         problem, data = trial.problem, dict(trial.data)
         tensors = {**problem.operands, problem.result_name: problem.result}
-        rng = generator(seed, (tensor.shape for tensor in tensors.values()))
+        self._rng = generator(seed, (tensor.shape for tensor in tensors.values()))
         self._buffers = {
             name: TensorBuffer(
                 name,
                 tensor,
                 data.get(name),
-                rng,
+                self._rng,
                 is_result=name == problem.result_name,
                 memory=memory,
                 judge=judge,
@@ -47,6 +47,7 @@ class Stage:
             )
             for name, tensor in tensors.items()
         }
+        self._originals = {name: buffer.original for name, buffer in self._buffers.items()}
         *self._operands, self._result = self._buffers.values()
         self._workspace: Workspace | None = None
         self._keep = reused and problem.result.size <= MAX_KEPT_ELEMENTS[judge.name]
@@ -90,6 +91,9 @@ class Stage:
             operand.restore()
 
     def measure(self, result: Array, bound: Bound) -> Measure:
+        confirms = None if self._keep else self._trial.confirms
+        if confirms and confirms(self._trial.problem, self._originals, result, self._rng):
+            return Measure(0.0, overflows=False)
         xp = module_of(result)
         worst = peak = 0.0
         with np.errstate(all="ignore"):
@@ -116,9 +120,8 @@ class Stage:
         return self._compute() if self._kept is None else iter(self._kept)
 
     def _compute(self) -> Iterator[Block]:
-        originals = {name: buffer.original for name, buffer in self._buffers.items()}
         start = time.perf_counter()
-        for block in self._trial.expected(self._trial.problem, originals):
+        for block in self._trial.expected(self._trial.problem, self._originals):
             self.reference_seconds += time.perf_counter() - start
             yield block
             start = time.perf_counter()

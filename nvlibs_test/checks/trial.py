@@ -55,6 +55,9 @@ class Trial:
     expected: Callable[[Any, Mapping[str, Array]], Iterator[Block]]
     about: str = "on small integers"  # What a failure says of an exact pass's data.
     poison: float | None = None  # What lies around the operands, if not their type's own poison.
+    # A quicker way to know that a result equals the expected values. It takes the problem, the
+    # first contents, the result and a random generator. False leaves the question open.
+    confirms: Callable[[Any, Mapping[str, Array], Array, Any], bool] | None = None
 
 
 class Pass(NamedTuple):

@@ -5,12 +5,15 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import cast
 
+import numpy as np
+
 from nvlibs_test.arrays import DOUBLE, FLOAT, Array, DType, convert
 from nvlibs_test.backends.api import Algorithm, Numerics, Transform
 from nvlibs_test.backends.calls import ConvCall
 from nvlibs_test.backends.emulation import ALPHA_BETA
 from nvlibs_test.cases.conv import ConvProblem
 from nvlibs_test.cases.item import Item
+from nvlibs_test.checks import freivalds
 from nvlibs_test.checks.bounds import EXACT_DEVIATIONS, ExactBound, Summation
 from nvlibs_test.checks.data import Distribution, SmallIntegers, Uniform
 from nvlibs_test.checks.precision import FORMATS, Format, weakest
@@ -30,6 +33,7 @@ _WINOGRAD_GAINS: dict[Transform, float] = {
     "winograd_13x13": 110.0,
 }
 _FFT_TERMS = 16  # The butterflies round about as much as a sum this long.
+_LARGEST_OPERAND = 4
 _OLD_RESULT = SmallIntegers(2)
 _ROUNDS_TO_IT = 0.499
 
@@ -136,7 +140,7 @@ def _exact_pass(
     if deviation < 1:
         return []
 
-    for largest in (4, 2, 1):
+    for largest in (_LARGEST_OPERAND, 2, 1):
         dense = SmallIntegers(largest)
         density = (deviation / dense.rms**2) ** 2 / sums.terms
         if density >= 1:
@@ -146,7 +150,8 @@ def _exact_pass(
     # A filter gradient has few sums, so chance alone could leave the ends of all of them at zero.
     thinned = SmallIntegers(largest, density, keeps_ends=problem.direction == "bwd_filter")
     exact = dataclasses.replace(problem, alpha=alpha, beta=beta)
-    trial = Trial("exact", exact, _fills(exact, thinned, dense, _OLD_RESULT), _expected_integers)
+    fills = _fills(exact, thinned, dense, _OLD_RESULT)
+    trial = Trial("exact", exact, fills, _expected_integers, confirms=_confirms_integers)
     return [Pass(trial, ExactBound(_ROUNDS_TO_IT if sums.gain else 0.0))]
 
 
@@ -175,3 +180,11 @@ def expected(
 
 def _expected_integers(problem: ConvProblem, arrays: Mapping[str, Array]) -> Iterator[Block]:
     return expected(problem, arrays, FLOAT)
+
+
+def _confirms_integers(
+    problem: ConvProblem, arrays: Mapping[str, Array], result: Array, rng: np.random.Generator
+) -> bool:
+    largest = max(1, abs(problem.alpha)) * _terms(problem, None) * _LARGEST_OPERAND**2
+    largest += abs(problem.beta) * _OLD_RESULT.largest
+    return freivalds.confirms(problem, arrays, result, rng, largest)
