@@ -14,10 +14,22 @@ import dataclasses
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from nvlibs_test.arrays import DOUBLE, Array, Box, DType, assign, boxes, convert, extent, module_of
+from nvlibs_test.arrays import (
+    DOUBLE,
+    Array,
+    Box,
+    DType,
+    Shape,
+    assign,
+    boxes,
+    convert,
+    extent,
+    module_of,
+)
 from nvlibs_test.cases.conv import ConvProblem
 from nvlibs_test.reference.windows import gather, outputs_touching, scatter_add
 
@@ -69,16 +81,17 @@ def _forward(p: ConvProblem, x: Array, w: Array, dtype: DType, tiling: Tiling) -
 
 
 def _filter_gradient(p: ConvProblem, x: Array, y: Array, dtype: DType, tiling: Tiling) -> Blocks:
-    per_group, depth = p.w.shape[0] // p.groups, math.prod(p.w.shape[1:])
+    xp, per_group, depth = module_of(x), p.w.shape[0] // p.groups, math.prod(p.w.shape[1:])
     for gs, ks in boxes((p.groups, per_group), tiling.block // depth):
-        total = module_of(x).empty((*extent((gs, ks)), depth), dtype)
+        total = _empty_product(xp, (*extent((gs, ks)), depth), dtype, tiling)
+        part = xp.empty_like(total)
         for local, g, n, outputs in _output_tiles(p, gs, ks, tiling):
             gradient = _rows(y[(n, _channels(g, ks, per_group), *outputs)], g, dtype)
             columns = _columns(p, x, g, n, outputs, dtype).swapaxes(1, 2)
             if any(span.start for span in (n, *outputs)):
-                total[local] += gradient @ columns
+                total[local] += xp.matmul(gradient, columns, out=part[local])
             else:  # The first tile of these groups.
-                module_of(x).matmul(gradient, columns, out=total[local])
+                xp.matmul(gradient, columns, out=total[local])
         box = (_channels(gs, ks, per_group), *(slice(0, size) for size in p.w.shape[1:]))
         yield box, total.reshape(extent(box))
 
@@ -168,6 +181,14 @@ def _rows(y: Array, g: slice, dtype: DType) -> Array:
 
 def _matmul(a: Array, b: Array) -> Array:
     return a * b if a.shape[-1] == 1 else a @ b  # NumPy's outer products bypass BLAS.
+
+
+def _empty_product(xp: Any, shape: Shape, dtype: DType, tiling: Tiling) -> Array:
+    """BLAS is quickest along the longer axis, in whole vectors. Only a small product may turn."""
+    groups, filters, depth = shape
+    if filters * depth <= 4 * tiling.tile and (filters > depth or depth % 8 > filters % 8):
+        return xp.empty((groups, depth, filters), dtype).swapaxes(1, 2)
+    return xp.empty(shape, dtype)
 
 
 def _weights(w: Array, dtype: DType) -> Array:

@@ -49,7 +49,8 @@ def max_gradient(problem: Pooling, x: Array, dy: Array, preference: Array) -> Ar
     ranks = xp.where(xp.isfinite(ranks), ranks, 0)
     for tile in _tiles(problem, inputs):
         chosen = xp.where(_maxima(inputs, tile), ranks[tile.reads], -np.inf).argmax(axis=0)
-        _Taps(tile, xp.arange(len(tile.reads))[:, None, None] == chosen).add(dx, gradient)
+        mask = xp.arange(len(tile.reads))[:, None, None] == chosen
+        _Taps(tile, mask, one_each=True).add(dx, gradient)
     return _images(dx, x, problem.x.shape)
 
 
@@ -60,10 +61,11 @@ def max_gradient_limits(problem: Pooling, x: Array, dy: Array) -> tuple[Array, A
     sizes = abs(gradient)
     for tile in _tiles(problem, inputs):
         maxima = _maxima(inputs, tile)
-        taps = _Taps(tile, maxima)
+        ties_here = int(xp.count_nonzero(maxima)) > maxima[0].size
+        taps = _Taps(tile, maxima, one_each=not ties_here)
         taps.add(least, gradient)
         taps.add(magnitudes, sizes)
-        if taps.count > maxima[0].size:
+        if ties_here:
             tied = tied or [xp.zeros_like(least), xp.zeros_like(least)]
             ties = _Taps(tile, maxima & (maxima.sum(axis=0) > 1))
             ties.add(tied[0], xp.maximum(gradient, 0))
@@ -77,6 +79,7 @@ def max_gradient_limits(problem: Pooling, x: Array, dy: Array) -> tuple[Array, A
 def _reduce(planes: Array, bins: Sequence[Bins], maximum: bool = False) -> Array:
     """The sum or maximum of each window, taken along one axis after another."""
     xp = module_of(planes)
+    combine = xp.maximum if maximum else xp.add
     for number, axis in enumerate(bins):
         lead, trail = planes.shape[:number], planes.shape[number + 1 :]
         lines = planes.reshape(math.prod(lead), planes.shape[number], -1)
@@ -89,7 +92,7 @@ def _reduce(planes: Array, bins: Sequence[Bins], maximum: bool = False) -> Array
                 taps, outputs = map(xp.asarray, np.nonzero(~inside))
                 windows[:, taps, outputs] = 0
             part = windows[:, 0] if len(reads) == 1 else (xp.max if maximum else xp.sum)(windows, 1)
-            total = part if total is None else (xp.maximum if maximum else xp.add)(total, part)
+            total = part if total is None else combine(total, part, out=total)
         planes = total.reshape(*lead, -1, *trail)  # type: ignore[union-attr]
     return planes
 
@@ -117,19 +120,26 @@ def _divisors(problem: Pooling, like: Array) -> Array:
 class _Taps:
     """The taps of a tile at which a [tap, output, plane] mask is true."""
 
-    def __init__(self, tile: _Tile, mask: Array) -> None:
-        xp, planes = module_of(mask), mask.shape[2]
+    def __init__(self, tile: _Tile, mask: Array, one_each: bool = False) -> None:
+        """`one_each` says that each window has exactly one, which is quicker to find."""
+        xp, (taps, count, planes) = module_of(mask), mask.shape
+        if one_each and taps <= 1 << 8:
+            numbers = xp.arange(taps, dtype=np.uint8)[:, None, None]
+            tap = (mask.view(np.uint8) * numbers).max(axis=0)
+            self._sources: Array = slice(tile.outputs.start * planes, tile.outputs.stop * planes)
+            reads = (tile.reads.T * planes).take(tap + xp.arange(0, count * taps, taps)[:, None])
+            self._targets = (reads + xp.arange(planes)).ravel()
+            return
         chosen = xp.flatnonzero(mask)
         row = chosen // planes
         outputs = xp.broadcast_to(xp.arange(tile.outputs.start, tile.outputs.stop), mask.shape[:2])
         rows = xp.arange(tile.reads.size)
         self._sources = chosen + ((outputs.ravel() - rows) * planes).take(row)
         self._targets = chosen + ((tile.reads.ravel() - rows) * planes).take(row)
-        self.count = chosen.size
 
     def add(self, target: Array, values: Array) -> None:
         """Adds to what each tap reads in `target` its window's element of `values`."""
-        module_of(target).add.at(target.reshape(-1), self._targets, values.take(self._sources))
+        module_of(target).add.at(target.reshape(-1), self._targets, values.ravel()[self._sources])
 
 
 def _tiles(problem: Pooling, planes: Array) -> Iterator[_Tile]:

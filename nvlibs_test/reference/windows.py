@@ -57,10 +57,17 @@ def gather(image: Array, axes: Sequence[Axis], outputs: Box, dtype: DType) -> Ar
 
 
 def scatter_add(image: Array, windows: Array, axes: Sequence[Axis], outputs: Box, box: Box) -> None:
-    """The adjoint of `gather`: adds the windows of `outputs` to `image`, which holds `box`."""
+    """The adjoint of `gather`: adds the windows of `outputs` to `image`, which holds `box`.
+
+    `image` starts as zeros, and takes each window once.
+    """
+    overlapping = any(axis.reach > axis.stride for axis in axes)
     for tap, source, into in tap_slices(axes, outputs, box):
-        target = image[(..., *into)]
-        target += windows[(..., *tap, *source)]
+        target, values = image[(..., *into)], windows[(..., *tap, *source)]
+        if overlapping:
+            target += values
+        else:
+            target[...] = values
 
 
 def outputs_touching(axes: Sequence[Axis], box: Box) -> Box:
