@@ -45,6 +45,7 @@ class TensorBuffer:
     """A tensor in the kernel's `memory`, and what it held at first in the `judge`'s memory.
 
     `array` is the tensor as it is stored. `original` is indexed N, C, spatial in every layout.
+    Without a `distribution` it gives only the shape.
     """
 
     def __init__(
@@ -76,8 +77,11 @@ class TensorBuffer:
             else:
                 zone.view(tensor.dtype)[...] = poison
         view = self._view(image)
+        # Such a result is poisoned where the kernel gets it, so its image holds only guards.
+        self._blank = is_result and distribution is None and not gapped
         if distribution is None:
-            bits(view)[...] = UNWRITTEN[tensor.dtype]
+            if not self._blank:
+                bits(view)[...] = UNWRITTEN[tensor.dtype]
         elif self._vectors:
             fill(plain := np.empty(shape, tensor.dtype), distribution, rng)
             view[...] = to_vectors(plain)
@@ -93,7 +97,12 @@ class TensorBuffer:
             self.restore()
 
     def restore(self) -> None:
-        self._memory.write(self._live, self._image)
+        if not self._blank:
+            self._memory.write(self._live, self._image)
+            return
+        for guard in (slice(self._start), slice(self._stop, None)):
+            self._memory.write(self._live[guard], self._image[guard])
+        bits(self.array).fill(UNWRITTEN[self._tensor.dtype])
 
     def check_unchanged(self) -> None:
         """For an operand. Puts it right again, so that the next algorithm is not blamed."""

@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from nvlibs_test.arrays import DOUBLE, Array, Box, DType, Shape, boxes, extent
+from nvlibs_test.arrays import DOUBLE, FLOAT, Array, Box, DType, Shape, boxes, extent
 
 _CHUNK = 1 << 16
 
@@ -41,9 +41,12 @@ class Uniform:
         if self.lower == self.upper:
             return np.full(count, self.lower)
         width = 8 if dtype == DOUBLE else 4
-        values = _random_integers(rng, count, width).astype(DOUBLE)
+        unscaled = (self.lower, self.upper) == (-1, 1)
+        # Scaling by a power of two is exact, so floats are rounded once either way.
+        work = FLOAT if unscaled and dtype == FLOAT else DOUBLE
+        values = _random_integers(rng, count, width).astype(work)
         values *= 2.0 ** (1 - 8 * width)
-        if (self.lower, self.upper) != (-1, 1):
+        if not unscaled:
             values *= self.upper / 2 - self.lower / 2
             values += self.mean
         return values

@@ -103,7 +103,7 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # The most that glibc takes.
-        mallopt(_M_TRIM_THRESHOLD, 128 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
 def tensor_view(raw: Array, offset: int, tensor: Tensor) -> Array:

@@ -18,6 +18,8 @@ from nvlibs_test.checks.settings import Settings
 from nvlibs_test.runner.call_log import CallLog
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+# glibc then faults its heap in by the megabyte, not by the page.
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 _POLL_MILLISECONDS = 50
 _EXIT_SECONDS = 2.0
 _MAX_OUTPUT_BYTES = 1 << 16
@@ -58,7 +60,7 @@ class WorkerProcess:
                 stdout=self._log,
                 stderr=self._log,
                 pass_fds=descriptors,
-                env={**os.environ, **threads},
+                env={**_HUGE_PAGES, **os.environ, **threads},
                 start_new_session=True,  # Ctrl-C is for the parent, which then ends this group.
             )
         try:
