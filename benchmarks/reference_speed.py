@@ -47,7 +47,7 @@ def _seconds(problems, reference, torch_function):
 
     torch.set_num_threads(1)
     keep_freed_memory()  # As in the worker. It serves torch too.
-    rng, totals = np.random.default_rng(0), np.zeros(3)
+    rng, totals, product = np.random.default_rng(0), np.zeros(3), matrix_product()
     for problem in problems:
         arrays = {
             name: rng.random(tensor.shape, np.float32)
@@ -55,12 +55,15 @@ def _seconds(problems, reference, torch_function):
             if (tensor := getattr(problem, name, None))
         }
         tensors = {name: torch.from_numpy(array).double() for name, array in arrays.items()}
-        seconds = fastest(
+        # Each follows the product, so that neither finds the operands left in cache by the other.
+        ours, before, theirs, after = fastest(
             functools.partial(_drain, reference, problem, arrays),
+            product,
             functools.partial(torch_function, torch, problem, tensors, arrays),
-            matrix_product(),
+            product,
+            rounds=5,
         )
-        totals += np.array(seconds) * (1, 1, problem.multiply_adds / PRODUCT_MULTIPLY_ADDS)
+        totals += ours, theirs, min(before, after) * problem.multiply_adds / PRODUCT_MULTIPLY_ADDS
     return totals
 
 
