@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from nvlibs_test.arrays import FLOAT
+from nvlibs_test.arrays import DOUBLE, FLOAT
 from nvlibs_test.cases.conv import DIRECTIONS, ConvProblem
 from nvlibs_test.cases.tensor import Tensor
 from nvlibs_test.checks import freivalds
@@ -58,35 +58,68 @@ def test_any_geometry_is_confirmed_and_one_wrong_element_is_not():
 
 
 @pytest.mark.parametrize("direction", DIRECTIONS)
-@pytest.mark.parametrize(
-    "errors", [(1, -1), (1e-30, 0), (2.0**100, 0), (np.inf, 0), (np.nan, 0)], ids=str
-)
-def test_errors_that_a_plain_sum_would_lose_are_seen(direction, errors):
+@pytest.mark.parametrize("errors", [(1, 0), (1, -1), (np.inf, 0), (np.nan, 0)], ids=str)
+def test_errors_are_seen_among_large_sums_and_if_they_cancel(direction, errors):
     problem = layer(direction)
-    arrays, result = solved(problem, values=[0])
+    arrays, result = solved(problem, values=[4])
     assert confirms(problem, arrays, result.astype(FLOAT))
-    result[-1, :2, -1, -1] = errors
+    result[-1, :2, -1, -1] += errors
     assert not confirms(problem, arrays, result.astype(FLOAT))
 
 
-@pytest.mark.parametrize("problem", [*map(layer, DIRECTIONS), layer("bwd_filter", 3, 512)])
+@pytest.mark.usefixtures("any_size")
+@pytest.mark.parametrize(("dtype", "fraction"), [(FLOAT, 1e-30), (DOUBLE, 1e-300)])
+@pytest.mark.parametrize("which", [0, -1])
+def test_a_fraction_is_not_rounded_away(dtype, fraction, which):
+    arrays, result = solved(layer())
+    result.flat[np.flatnonzero(result == 0)[which]] = fraction
+    assert not confirms(layer(), arrays, result.astype(dtype))
+
+
+class Rigged:
+    """Draws a first set of weights that is blind to channel 0, and others that are too or not."""
+
+    def __init__(self, others):
+        self._others = others
+
+    def integers(self, low, high, shape):
+        self.bits, self.largest_sum = np.log2(high - low) * shape[0], high * shape[1]
+        weights = np.random.default_rng(0).integers(low, high, shape)
+        weights[0, 0], weights[1:, 0] = 0, self._others
+        return weights
+
+
+@pytest.mark.usefixtures("any_size")
+@pytest.mark.parametrize("largest", [2**13, 2**17, 2**30, 2**46])
+def test_a_miss_needs_31_unlucky_bits(largest):
+    arrays, result = solved(layer())
+    result[0, 0, 0, 0] += 1
+    assert freivalds.confirms(layer(), arrays, result, blind := Rigged(0), largest)
+    assert blind.bits >= 31
+    assert blind.largest_sum * largest <= 2**52
+    one_set = largest == 2**13
+    assert freivalds.confirms(layer(), arrays, result, Rigged(1), largest) == one_set
+
+
+@pytest.mark.parametrize("error", [2**14, -(2**14)])
+def test_an_impossibly_large_element_is_refused_whatever_the_weights(error):
+    arrays, result = solved(layer())
+    result[0, 0, 0, 0] = error
+    assert not freivalds.confirms(layer(), arrays, result, Rigged(0), 2**13)
+
+
+@pytest.mark.usefixtures("any_size")
+def test_sums_too_large_for_any_weights_are_left_to_the_reference():
+    assert not freivalds.confirms(layer(), *solved(layer()), Rigged(1), 2**47)
+
+
+@pytest.mark.parametrize(
+    "problem", [*(layer(d, 64) for d in DIRECTIONS), layer("bwd_filter", 3, 512)]
+)
 def test_the_largest_sums_stay_exact(problem):
     problem = dataclasses.replace(problem, alpha=2, beta=4)
     arrays, result = solved(problem, values=[4])
     assert all(confirms(problem, arrays, result, seed) for seed in range(5))
-
-
-@pytest.mark.parametrize("largest", [2**4, 2**17, 2**30, 2**36])
-def test_a_miss_needs_31_lucky_bits(largest):
-    class Counting:
-        def integers(self, low, high, shape):
-            self.bits = np.log2(high - low) * shape[0]
-            assert high * shape[1] * largest <= 2**52
-            return np.random.default_rng(0).integers(low, high, shape)
-
-    problem, rng = layer(), Counting()
-    assert freivalds.confirms(problem, *solved(problem, values=[0]), rng, largest)
-    assert rng.bits >= 31
 
 
 def right(call):
@@ -96,6 +129,12 @@ def right(call):
 def test_a_right_result_needs_no_integer_reference(monkeypatch):
     monkeypatch.setattr(conv, "_expected_integers", None)
     (row,) = check(right, layer())
+    assert (row.outcome, row.exact) == ("passed", "passed")
+
+
+def test_a_kept_reference_serves_in_its_place(monkeypatch):
+    monkeypatch.setattr(freivalds, "confirms", None)
+    (row,) = check(right, layer(), repeat=2)
     assert (row.outcome, row.exact) == ("passed", "passed")
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -28,7 +29,7 @@ _ADVICE = "--nv_reference=cpu keeps the reference on the host"
 
 def prove_device_reference(device: Memory) -> None:
     """Raises Unavailable unless both passes' references agree in every direction."""
-    forward = ConvProblem.build(
+    overlapping = ConvProblem.build(
         Tensor.build((2, 6, 7, 9), HALF, "NHWC"),
         Tensor.build((4, 3, 3, 2), BFLOAT16, "NCHW"),
         y_dtype=FLOAT,
@@ -39,7 +40,9 @@ def prove_device_reference(device: Memory) -> None:
         groups=2,
         flip=True,
     )
-    for direction in DIRECTIONS:
+    # Disjoint windows, and more filters than terms, take other paths through the gradients.
+    disjoint = ConvProblem.build(overlapping.x, Tensor.build((9, 6, 1, 1), HALF), stride=(2, 2))
+    for forward, direction in itertools.product((overlapping, disjoint), DIRECTIONS):
         problem = dataclasses.replace(forward, direction=direction)
         for data in (Uniform(-1, 1), SmallIntegers(4)):
             _require_agreement(direction, functools.partial(_reference, problem, data), device)

@@ -17,9 +17,8 @@ from nvlibs_test.reference.conv import convolve
 
 _CERTAINTY_BITS = 31  # A wrong result is confirmed with a chance of at most 2^-31.
 _EXACT_BITS = 52  # Of a sum, so that the difference of two is exact as well.
-# Below these the reference itself is as quick.
-_MIN_MULTIPLY_ADDS = 1 << 24
-_MIN_CHANNELS_PER_SET = 8
+_MIN_MULTIPLY_ADDS = 1 << 24  # Below this the reference itself is as quick.
+_MIN_CHANNELS_PER_SET = 32  # Then a tensor's sums take at most an eighth of its bytes.
 _CHECKED_AT_ONCE, _SUMMED_AT_ONCE = 1 << 16, 1 << 19  # Elements.
 # The two tensors that share a channel axis, and where each has it.
 _INPUTS, _FILTERS = {"x": 1, "w": 1}, {"y": 1, "w": 0}
@@ -43,8 +42,7 @@ def confirms(
     for axes in _SUMMABLE[problem.direction]:
         channels = problem.w.shape[axes["w"]]
         bits = _EXACT_BITS - math.ceil(math.log2(channels * largest))
-        sets = math.ceil(_CERTAINTY_BITS / bits) if bits > 0 else channels
-        if channels >= _MIN_CHANNELS_PER_SET * sets:
+        if bits > 0 and channels >= _MIN_CHANNELS_PER_SET * (sets := -(-_CERTAINTY_BITS // bits)):
             weights = rng.integers(0, 1 << bits, (sets, channels)).astype(DOUBLE)
             # A fraction could be rounded away in a sum, and a huge error could round others away.
             return _whole_within(result, largest) and _agree(problem, arrays, result, axes, weights)

@@ -91,8 +91,7 @@ class Stage:
             operand.restore()
 
     def measure(self, result: Array, bound: Bound) -> Measure:
-        confirms = None if self._keep else self._trial.confirms
-        if confirms and confirms(self._trial.problem, self._originals, result, self._rng):
+        if not self._keep and self._confirmed(result):
             return Measure(0.0, overflows=False)
         xp = module_of(result)
         worst = peak = 0.0
@@ -113,6 +112,14 @@ class Stage:
             for block in self._blocks():
                 mismatch.add(block.box, result[block.box], *_compare(result, block, bound))
         return mismatch.failure(self._trial.name, self._trial.about)
+
+    def _confirmed(self, result: Array) -> bool:
+        trial, start = self._trial, time.perf_counter()
+        if not trial.confirms:
+            return False
+        confirmed = trial.confirms(trial.problem, self._originals, result, self._rng)
+        self.reference_seconds += time.perf_counter() - start
+        return confirmed
 
     def _blocks(self) -> Iterator[Block]:
         if self._keep and self._kept is None:
