@@ -115,6 +115,14 @@ def test_the_idle_plugin_imports_nothing_heavy(tmp_path):
     assert run.status == 0, run.output
 
 
+def test_a_bad_file_does_not_wait_for_the_back_end(tmp_path):
+    (tmp_path / "kernel.py").write_text("import threading\nthreading.Event().wait()")
+    (tmp_path / "cases.textproto").write_text("convolution_tset {}")
+    run = run_pytest(tmp_path, "--proto_path=cases.textproto", "--nv_backend=kernel.py:never")
+    assert run.status == 4
+    assert "cases.textproto:1" in run.output
+
+
 def test_nothing_checked_exits_5(run, tmp_path):
     assert run("honest", "--nv_algo=none").status == 5
     path = tmp_path / "cases.textproto"

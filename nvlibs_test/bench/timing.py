@@ -12,9 +12,10 @@ from nvlibs_test.backends.api import Algorithm
 from nvlibs_test.bench.timers import timer_for
 from nvlibs_test.cases.item import Item
 from nvlibs_test.checks.attempt import Attempt, explain_error
-from nvlibs_test.checks.harness import SETUP_SECONDS, Harness
+from nvlibs_test.checks.harness import Harness
 from nvlibs_test.checks.operations import OPERATIONS
 from nvlibs_test.checks.result import Outcome
+from nvlibs_test.checks.settings import SETUP_SECONDS
 from nvlibs_test.checks.stage import Stage
 
 _MAX_ITERATIONS = 10_000

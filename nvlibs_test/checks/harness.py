@@ -17,12 +17,10 @@ from nvlibs_test.checks.memory import HOST, Memory, keep_freed_memory, memory_fo
 from nvlibs_test.checks.operations import OPERATIONS
 from nvlibs_test.checks.result import NO_ALGORITHM, CheckFailed, Result
 from nvlibs_test.checks.selection import offered, selected
-from nvlibs_test.checks.settings import Settings
+from nvlibs_test.checks.settings import SETUP_SECONDS, Settings
 from nvlibs_test.checks.stage import Stage
 from nvlibs_test.checks.trial import Trial
 
-# Starting, planning and compiling are outside the timeout. This only ends a true hang there.
-SETUP_SECONDS = 1800.0
 _BASE_SECONDS = 30.0
 _MULTIPLY_ADDS_PER_SECOND = 2e7  # Far below any real kernel, so that a busy machine times none out.
 # A tensor is held for the kernel and for the judge, and libraries commonly make one more copy.

@@ -1,9 +1,10 @@
 """The verdict on one algorithm for one item: a row of the report."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
-from nvlibs_test.cases.item import Item
+if TYPE_CHECKING:
+    from nvlibs_test.cases.item import Item
 
 Outcome: TypeAlias = Literal[
     "passed", "failed", "crashed", "timeout", "unsupported", "disabled", "known"
@@ -38,7 +39,7 @@ class Result:
     details: str = ""
 
     @classmethod
-    def of(cls, item: Item, algo: str | None, outcome: Outcome, **fields: Any) -> "Result":
+    def of(cls, item: "Item", algo: str | None, outcome: Outcome, **fields: Any) -> "Result":
         algo = algo or item.algo or NO_ALGORITHM
         return cls(item.id, item.label, item.problem.direction, algo, outcome, **fields)
 

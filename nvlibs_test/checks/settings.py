@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field
 
+# Starting, planning and compiling are outside the timeout. This only ends a true hang there.
+SETUP_SECONDS = 1800.0
+
 
 @dataclass(frozen=True)
 class Settings:

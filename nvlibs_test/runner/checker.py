@@ -15,14 +15,20 @@ from nvlibs_test.runner.process import WorkerLost, WorkerProcess
 
 
 class Checker:
-    """Use it as a context manager. Raises BadInput if the back end cannot start."""
+    """Use it as a context manager. Raises BadInput if the back end cannot start.
 
-    def __init__(self, settings: Settings) -> None:
+    `worker` is one that is already starting with these settings.
+    """
+
+    def __init__(self, settings: Settings, worker: WorkerProcess | None = None) -> None:
         self.settings = dataclasses.replace(settings, backend=resolve_auto(settings.backend))
-        self._runner: Harness | WorkerProcess = (
-            Harness(self.settings) if settings.in_process else WorkerProcess(self.settings)
-        )
-        self.environment: dict[str, Any] = self._runner.environment
+        self._runner: Harness | WorkerProcess
+        if settings.in_process:
+            self._runner = Harness(self.settings)
+            self.environment = self._runner.environment
+        else:
+            self._runner = worker or WorkerProcess(self.settings)
+            self.environment = self._runner.environment()
 
     def __enter__(self) -> "Checker":
         return self
@@ -45,6 +51,7 @@ class Checker:
             return
         if not self._runner.alive:
             self._runner = WorkerProcess(self.settings)
+            self._runner.environment()
         yield from self._runner.request((task, arguments))
         sys.stderr.write(self._runner.new_output())
 

@@ -58,11 +58,19 @@ def pytest_configure(config: pytest.Config) -> None:
     if config.option.help or not (ordered or _names_cases(config)):
         return
     from nvlibs_test.cases.errors import BadInput
+    from nvlibs_test.runner.process import WorkerProcess
+
+    # A named back end starts while this process imports NumPy and loads the cases.
+    settings, worker = settings_from(config.option), None
+    elsewhere = ordered or settings.in_process or config.getoption("dist", "no") != "no"
+    if not (elsewhere or config.option.collectonly or settings.backend == "auto"):
+        worker = WorkerProcess(settings)
+        config.add_cleanup(worker.kill)
     from nvlibs_test.runner.session import start_session
 
     # Only here does pytest turn an error into exit status 4.
     try:
-        start_session(config)
+        start_session(config, worker)
     except BadInput as error:
         raise pytest.UsageError(str(error)) from None
 

@@ -1,4 +1,4 @@
-"""One life of the worker, seen from outside."""
+"""One life of the worker, seen from outside. Imports nothing heavy, so that it can start early."""
 
 import contextlib
 import os
@@ -12,14 +12,11 @@ from multiprocessing import Pipe
 from typing import Any
 
 from nvlibs_test.cases.errors import BadInput
-from nvlibs_test.checks.harness import SETUP_SECONDS
 from nvlibs_test.checks.result import NO_ALGORITHM
-from nvlibs_test.checks.settings import Settings
+from nvlibs_test.checks.settings import SETUP_SECONDS, Settings
 from nvlibs_test.runner.call_log import CallLog
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-# glibc then faults its heap in by the megabyte, not by the page.
-_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 _POLL_MILLISECONDS = 50
 _EXIT_SECONDS = 2.0
 _MAX_OUTPUT_BYTES = 1 << 16
@@ -39,7 +36,7 @@ class WorkerLost(Exception):
 
 
 class WorkerProcess:
-    """Raises BadInput if the back end cannot start."""
+    """It starts in the background. `environment` waits for that, and comes before any request."""
 
     def __init__(self, settings: Settings) -> None:
         self._connection, theirs = Pipe()
@@ -60,20 +57,28 @@ class WorkerProcess:
                 stdout=self._log,
                 stderr=self._log,
                 pass_fds=descriptors,
-                env={**_HUGE_PAGES, **os.environ, **threads},
+                env={**os.environ, **threads},
                 start_new_session=True,  # Ctrl-C is for the parent, which then ends this group.
             )
+        self._backend = settings.backend
+        with contextlib.suppress(OSError):  # `environment` says why it died.
+            self._connection.send(settings)
+
+    def environment(self) -> dict[str, Any]:
+        """Raises BadInput if the back end cannot start."""
         try:
-            (self.environment,) = self.request(settings)
+            (environment,) = self.request(None)
         except WorkerLost as lost:
             raise BadInput(
-                f"back end {settings.backend} cannot start: {lost}\n{lost.output}".rstrip()
+                f"back end {self._backend} cannot start: {lost}\n{lost.output}".rstrip()
             ) from None
+        return environment
 
     def request(self, message: object) -> Iterator[Any]:
-        """Sends `message` and yields the replies. Anything but a full exchange ends the worker."""
+        """Sends any `message`, and yields the replies. All but a full exchange ends the worker."""
         try:
-            self._connection.send(message)
+            if message is not None:
+                self._connection.send(message)
             while True:
                 kind, value = self._receive()
                 if kind == "done":

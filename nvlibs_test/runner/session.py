@@ -9,11 +9,12 @@ from nvlibs_test.runner.collection import Collection
 from nvlibs_test.runner.examiner import Examiner
 from nvlibs_test.runner.plan import Plan
 from nvlibs_test.runner.plugin import ORDERS
+from nvlibs_test.runner.process import WorkerProcess
 from nvlibs_test.runner.verdict import Verdict
 from nvlibs_test.runner.workers import Dispatch, is_remote, obey
 
 
-def start_session(config: pytest.Config) -> None:
+def start_session(config: pytest.Config, worker: WorkerProcess | None = None) -> None:
     """Raises BadInput for a bad file, flag or back end."""
     if config.args_source != pytest.Config.ArgsSource.ARGS:
         config.args = []  # No Python tests, unless some are named.
@@ -31,7 +32,7 @@ def start_session(config: pytest.Config) -> None:
     examiner = None
     # A machine that only directs remote workers needs neither the library nor a GPU.
     if not workers or not all(map(is_remote, workers)):
-        checker = Checker(plan.settings)
+        checker = Checker(plan.settings, worker)
         config.add_cleanup(checker.close)
         examiner = Examiner(plan, checker)
         if workers:
