@@ -40,14 +40,13 @@ def whole_torch_run():
     name = "A torch run of ResNet-50 at batch 8, over the matrix product's time for one pass"
     products = round(sum(problem.multiply_adds for problem in problems) / PRODUCT_MULTIPLY_ADDS)
     product = matrix_product()
-    seconds = fastest(run, lambda: [product() for _ in range(products)], rounds=4)
-    yield Ratio(name, *seconds, at_most=6)
+    yield _multiple(name, run, lambda: [product() for _ in range(products)], at_most=6)
 
 
 def tiny_items():
     empty = "".join(f"def test_{number}(): pass\n" for number in range(TINY_ITEMS))
-    seconds = fastest(_pytest(*ON_KERNEL, cases=_tiny(TINY_ITEMS)), _pytest(tests=empty))
-    yield Ratio("5,000 tiny items over 5,000 empty tests", *seconds, at_most=5)
+    run = _pytest(*ON_KERNEL, cases=_tiny(TINY_ITEMS))
+    yield _multiple("5,000 tiny items over 5,000 empty tests", run, _pytest(tests=empty), 5)
 
 
 def further_algorithms():
@@ -64,7 +63,8 @@ def further_algorithms():
 
 def scaling():
     few, many = _tiny(TINY_ITEMS // 2), _tiny(5 * TINY_ITEMS)
-    yield _tenfold("Ten times the cases: loading", lambda: load_text(many), lambda: load_text(few))
+    name = "Ten times the cases: loading"
+    yield _multiple(name, lambda: load_text(many), lambda: load_text(few), at_most=11)
     for step, make in {
         "collection": lambda text: _pytest(*ON_KERNEL, "--collect-only", cases=text),
         "running": lambda text: _pytest(*ON_KERNEL, cases=text),
@@ -76,18 +76,18 @@ def scaling():
         problems = [layers.resnet50(batch, direction)[2] for direction in DIRECTIONS]
         return lambda: [check(NumpyBackend(), p, algos=("implicit_gemm",)) for p in problems]
 
-    yield _tenfold("Ten times the batch", checking(40), checking(4))
+    yield _multiple("Ten times the batch", checking(40), checking(4), at_most=11)
 
 
-def _tenfold(name, large, small):
-    """The small one runs ten times over, or it alone could slip between bursts of noise."""
+def _multiple(name, large, small, at_most):
+    """The small one repeats to last as long, or it alone could slip between bursts of noise."""
 
     def repeated():
-        for _ in range(10):
+        for _ in range(at_most):
             small()
 
-    once, ten_times = fastest(large, repeated)
-    return Ratio(name, once, ten_times / 10, at_most=11)
+    once, repeats = fastest(large, repeated, rounds=4)
+    return Ratio(name, once, repeats / at_most, at_most=at_most)
 
 
 def two_workers():

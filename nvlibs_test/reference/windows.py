@@ -3,11 +3,15 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from nvlibs_test.arrays import Array, Box, DType, assign, convert, extent, module_of
 from nvlibs_test.cases.window import Axis
 
 # A padded patch may be this many times the size of its windows before they are gathered singly.
 _MAX_PATCH_WASTE = 8
+# NumPy copies strided rows into a buffer of this many elements to add them, if several fit.
+_SCATTER_BUFFER = 128
 
 
 def gather(image: Array, axes: Sequence[Axis], outputs: Box, dtype: DType) -> Array:
@@ -62,12 +66,16 @@ def scatter_add(image: Array, windows: Array, axes: Sequence[Axis], outputs: Box
     `image` starts as zeros, and takes each window once.
     """
     overlapping = any(axis.reach > axis.stride for axis in axes)
-    for tap, source, into in tap_slices(axes, outputs, box):
-        target, values = image[(..., *into)], windows[(..., *tap, *source)]
-        if overlapping:
-            target += values
-        else:
-            target[...] = values
+    usual = np.setbufsize(_SCATTER_BUFFER)
+    try:
+        for tap, source, into in tap_slices(axes, outputs, box):
+            target, values = image[(..., *into)], windows[(..., *tap, *source)]
+            if overlapping:
+                target += values
+            else:
+                target[...] = values
+    finally:
+        np.setbufsize(usual)
 
 
 def outputs_touching(axes: Sequence[Axis], box: Box) -> Box:
