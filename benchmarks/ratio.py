@@ -26,7 +26,10 @@ class Ratio:
     def __str__(self):
         target = f"at least {self.at_least:g}" if self.at_least else f"at most {self.at_most:g}"
         sides = f"{self.above:.3g} / {self.below:.3g} {self.unit}"
-        cells = (self.name, f"{self.above / self.below:.2f}", target, "yes" if self.met else "no")
+        verdict = (target, "yes" if self.met else "no")
+        if (self.at_least, self.at_most) == (0, math.inf):
+            verdict = ("none", "")
+        cells = (self.name, f"{self.above / self.below:.2f}", *verdict)
         return f"| {' | '.join(cells)} | {sides} |"
 
 

@@ -23,6 +23,8 @@ def resnet():
         name = f"ResNet-50 {direction}: the reference's rate over"
         yield Ratio(f"{name} the matrix product's", product, ours, 0.7)
         yield Ratio(f"{name} torch's", torch, ours, 1.5)
+    bare, torch, _ = _seconds(layers.resnet50(BATCH, "bwd_filter"), _bare_product, _torch_convolve)
+    yield Ratio("ResNet-50 bwd_filter: the bare products' rate over torch's", torch, bare)
 
 
 def depthwise():
@@ -65,6 +67,19 @@ def _seconds(problems, reference, torch_function):
         )
         totals += ours, theirs, min(before, after) * problem.multiply_adds / PRODUCT_MULTIPLY_ADDS
     return totals
+
+
+def _bare_product(problem, arrays):
+    """What is left of a filter gradient if widening and unfolding its operands cost nothing."""
+    gradient, windows = _matrices(problem)
+    yield gradient @ windows.T
+
+
+@functools.lru_cache(1)
+def _matrices(problem):
+    filters = problem.w.shape[0]
+    rows = (filters, problem.w.size // filters)
+    return [np.random.default_rng(0).random((count, problem.y.size // filters)) for count in rows]
 
 
 def _drain(reference, problem, arrays):

@@ -22,8 +22,8 @@ _EXIT_SECONDS = 2.0
 _MAX_OUTPUT_BYTES = 1 << 16
 # A fresh interpreter, since CUDA cannot be used after a fork. It searches the parent's path.
 _MAIN = (
-    "import sys; sys.path[:] = sys.argv[4:]; from nvlibs_test.runner.worker import serve;"
-    " serve(*map(int, sys.argv[1:4]))"
+    "import gc, sys; gc.disable(); sys.path[:] = sys.argv[4:];"
+    " from nvlibs_test.runner.worker import serve; serve(*map(int, sys.argv[1:4]))"
 )
 
 

@@ -28,14 +28,13 @@ def serve(descriptor: int, calls_descriptor: int, parent: int) -> None:
     os.set_inheritable(calls_descriptor, False)
     connection, calls = Connection(descriptor), CallLog(calls_descriptor)
 
-    gc.disable()  # A framework makes many objects as it loads, and they all stay.
     try:
         harness = Harness(connection.recv())
     except BadInput as error:
         connection.send(("refused", str(error)))
         return
     gc.freeze()
-    gc.enable()
+    gc.enable()  # Off until now: a framework makes many objects as it loads, and they all stay.
     calls.leave()
     harness.watch = calls.watch
     connection.send(("value", harness.environment))
