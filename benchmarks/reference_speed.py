@@ -23,8 +23,8 @@ def resnet():
         name = f"ResNet-50 {direction}: the reference's rate over"
         yield Ratio(f"{name} the matrix product's", product, ours, 0.7)
         yield Ratio(f"{name} torch's", torch, ours, 1.5)
-    bare, torch, _ = _seconds(layers.resnet50(BATCH, "bwd_filter"), _bare_product, _torch_convolve)
-    yield Ratio("ResNet-50 bwd_filter: the bare products' rate over torch's", torch, bare)
+    ours, bare, _ = _seconds(layers.resnet50(BATCH, "bwd_filter"), convolve, _bare_product)
+    yield Ratio("ResNet-50 bwd_filter: the reference's rate over its bare products'", bare, ours)
 
 
 def depthwise():
@@ -40,8 +40,8 @@ def pooling():
         yield Ratio(f"Pooling {direction}: the reference's rate over torch's", torch, ours, 1)
 
 
-def _seconds(problems, reference, torch_function):
-    """The reference's, torch's, and the matrix product's for the same arithmetic.
+def _seconds(problems, reference, rival):
+    """The reference's, its rival's, and the matrix product's for the same arithmetic.
 
     The first two start from the case's float operands, and end with float64 values.
     """
@@ -61,7 +61,7 @@ def _seconds(problems, reference, torch_function):
         ours, before, theirs, after = fastest(
             functools.partial(_drain, reference, problem, arrays),
             product,
-            functools.partial(torch_function, torch, problem, tensors, arrays),
+            functools.partial(rival, torch, problem, tensors, arrays),
             product,
             rounds=5,
         )
@@ -69,10 +69,10 @@ def _seconds(problems, reference, torch_function):
     return totals
 
 
-def _bare_product(problem, arrays):
+def _bare_product(torch, problem, tensors, arrays):
     """What is left of a filter gradient if widening and unfolding its operands cost nothing."""
     gradient, windows = _matrices(problem)
-    yield gradient @ windows.T
+    return gradient @ windows.T
 
 
 @functools.lru_cache(1)
