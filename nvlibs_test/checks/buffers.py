@@ -69,7 +69,8 @@ class TensorBuffer:
 
         image = np.empty(_aligned(self._stop) + self._start, np.uint8)
         gapped = tensor.span > tensor.size
-        for zone in [image] if gapped else [image[: self._start], image[self._stop :]]:
+        self._guarded = [slice(None)] if gapped else [slice(self._start), slice(self._stop, None)]
+        for zone in (image[span] for span in self._guarded):
             if is_result or is_integer(tensor.dtype):
                 _fill_with_canaries(zone, tensor.dtype)
             elif poison is None:
@@ -77,15 +78,11 @@ class TensorBuffer:
             else:
                 zone.view(tensor.dtype)[...] = poison
         view = self._view(image)
-        # Such a result is poisoned where the kernel gets it, so its image holds only guards.
-        self._blank = is_result and distribution is None and not gapped
-        if distribution is None:
-            if not self._blank:
-                bits(view)[...] = UNWRITTEN[tensor.dtype]
-        elif self._vectors:
+        self._blank = distribution is None  # Then `restore` poisons it where the kernel gets it.
+        if distribution is not None and self._vectors:
             fill(plain := np.empty(shape, tensor.dtype), distribution, rng)
             view[...] = to_vectors(plain)
-        else:
+        elif distribution is not None:
             fill(view, distribution, rng)
 
         self._image = judge.xp.asarray(image)
@@ -100,8 +97,8 @@ class TensorBuffer:
         if not self._blank:
             self._memory.write(self._live, self._image)
             return
-        for guard in (slice(self._start), slice(self._stop, None)):
-            self._memory.write(self._live[guard], self._image[guard])
+        for span in self._guarded:
+            self._memory.write(self._live[span], self._image[span])
         bits(self.array).fill(UNWRITTEN[self._tensor.dtype])
 
     def check_unchanged(self) -> None:
