@@ -122,6 +122,13 @@ def test_the_largest_sums_stay_exact(problem):
     assert all(confirms(problem, arrays, result, seed) for seed in range(5))
 
 
+def test_a_result_on_a_device_is_left_to_the_reference(monkeypatch):
+    arrays, result = solved(layer())
+    assert confirms(layer(), arrays, result)
+    monkeypatch.setattr(freivalds, "module_of", lambda array: "another module")
+    assert not confirms(layer(), arrays, result)
+
+
 def right(call):
     call.y[...] = reference(call.problem, {"x": call.x, "w": call.w})
 

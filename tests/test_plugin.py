@@ -1,5 +1,6 @@
 """pytest, run as users run it."""
 
+import os
 import shlex
 from xml.etree import ElementTree
 
@@ -112,6 +113,19 @@ def test_the_idle_plugin_imports_nothing_heavy(tmp_path):
     )
     flags = ["-m", "pytest", "-p", "nvlibs_test.runner.plugin"]
     run = run_python(tmp_path, *flags, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})
+    assert run.status == 0, run.output
+
+
+def test_the_back_end_starts_while_the_cases_load(tmp_path):
+    """The case file is a pipe, which only the back end's import fills."""
+    os.mkfifo(tmp_path / "cases.textproto")
+    (tmp_path / "kernel.py").write_text(
+        f"with open('cases.textproto', 'w') as pipe: pipe.write({case(FORWARD)!r})\n"
+        "from tests.planted import honest"
+    )
+    (tmp_path / "conftest.py").write_text("import signal\nsignal.alarm(60)")
+    flags = ("--proto_path=cases.textproto", "--nv_backend=kernel.py:honest")
+    run = run_pytest(tmp_path, *flags, env=ENV)
     assert run.status == 0, run.output
 
 
