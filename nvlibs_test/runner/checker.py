@@ -51,7 +51,6 @@ class Checker:
             return
         if not self._runner.alive:
             self._runner = WorkerProcess(self.settings)
-            self._runner.environment()
         yield from self._runner.request((task, arguments))
         sys.stderr.write(self._runner.new_output())
 

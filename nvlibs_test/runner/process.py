@@ -36,7 +36,7 @@ class WorkerLost(Exception):
 
 
 class WorkerProcess:
-    """It starts in the background. `environment` waits for that, and comes before any request."""
+    """It starts in the background. `environment` and `request` wait for that."""
 
     def __init__(self, settings: Settings) -> None:
         self._connection, theirs = Pipe()
@@ -61,20 +61,26 @@ class WorkerProcess:
                 start_new_session=True,  # Ctrl-C is for the parent, which then ends this group.
             )
         self._backend = settings.backend
+        self._environment: dict[str, Any] | None = None
         with contextlib.suppress(OSError):  # `environment` says why it died.
             self._connection.send(settings)
 
     def environment(self) -> dict[str, Any]:
         """Raises BadInput if the back end cannot start."""
-        try:
-            (environment,) = self.request(None)
-        except WorkerLost as lost:
-            raise BadInput(
-                f"back end {self._backend} cannot start: {lost}\n{lost.output}".rstrip()
-            ) from None
-        return environment
+        if self._environment is None:
+            try:
+                (self._environment,) = self._exchange(None)
+            except WorkerLost as lost:
+                raise BadInput(
+                    f"back end {self._backend} cannot start: {lost}\n{lost.output}".rstrip()
+                ) from None
+        return self._environment
 
     def request(self, message: object) -> Iterator[Any]:
+        self.environment()  # The worker's first reply, which must not be taken for this one's.
+        return self._exchange(message)
+
+    def _exchange(self, message: object) -> Iterator[Any]:
         """Sends any `message`, and yields the replies. All but a full exchange ends the worker."""
         try:
             if message is not None:
