@@ -69,6 +69,8 @@ $(VENV)/.core: pyproject.toml
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
+$(VENV)/.dev-all: $(VENV)/.dev
+
 $(VENV)/.dev $(VENV)/.dev-all $(VENV)/.cudnn: $(VENV)/.%: $(VENV)/.core
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@
