@@ -49,3 +49,8 @@ def test_an_install_runs_the_smoke_suite(source, clone, wheel, tmp_path):
     )
     assert "numpy" in run(tools / "nvlibs-test", "backends", cwd=tmp_path)
     shutil.rmtree(tmp_path / "venv")
+
+
+@pytest.mark.parametrize("target", ["bench", "known", "test", "test-all", "test-release"])
+def test_a_first_make_installs_the_tools_that_workers_need(target, tmp_path):
+    assert '".[dev]"' in run("make", "--dry-run", target, f"VENV={tmp_path}", cwd=ROOT)
