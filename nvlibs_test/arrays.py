@@ -94,3 +94,8 @@ def boxes(shape: Sequence[int], limit: int) -> Iterator[Box]:
 def extent(box: Sequence[slice]) -> Shape:
     """The shape of a box."""
     return tuple([span.stop - span.start for span in box])
+
+
+def shifted(span: slice, origin: slice) -> slice:
+    """`span`, which counts from the start of `origin`, counted from zero."""
+    return slice(origin.start + span.start, origin.start + span.stop)

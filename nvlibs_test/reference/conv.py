@@ -29,6 +29,7 @@ from nvlibs_test.arrays import (
     convert,
     extent,
     module_of,
+    shifted,
 )
 from nvlibs_test.cases.conv import ConvProblem
 from nvlibs_test.reference.windows import gather, outputs_touching, scatter_add
@@ -44,11 +45,15 @@ class Tiling:
     columns: int  # Fewer than this starve the matrix product, so a tile grows to reach them...
     block: int  # ...up to this, which also bounds the part of the filter in use.
 
-    def positions(self, rows: int) -> int:
-        """How many columns of `rows` elements go into one tile."""
-        return max(1, self.tile // rows, min(self.columns, self.block // rows))
+    def positions(self, filters: int, depth: int) -> int:
+        """How many columns go into one tile, for a filter matrix of this shape."""
+        rows = max(filters, depth)
+        columns = max(self.columns, _MIN_ASPECT * min(filters, depth))
+        return max(1, self.tile // rows, min(columns, self.block // rows))
 
 
+# BLAS repacks the filter matrix for each tile, so a tile is this many times its shorter side.
+_MIN_ASPECT = 16
 # A data gradient of unit stride gathers windows of the output, which beats scattering into the
 # input unless the output has more than this many times the channels.
 _MAX_GATHER_GROWTH = 4
@@ -134,11 +139,12 @@ def _scattered(p: ConvProblem, y: Array, w: Array, dtype: DType, tiling: Tiling)
         weights = weights.reshape(groups, filters, -1).swapaxes(1, 2)
         rows = max(channels * tap_count, filters)
         positions = max(
-            tiling.positions(rows), min(_MIN_SCATTERED // channels, tiling.block // rows)
+            tiling.positions(filters, channels * tap_count),
+            min(_MIN_SCATTERED // channels, tiling.block // rows),
         )
         limit = min(max(image, positions * thinning), tiling.block // channels)
         for local, n, *inputs in boxes((groups, p.x.shape[0], *p.x.shape[2:]), limit):
-            g, box = _shifted(local, gs), tuple(inputs)
+            g, box = shifted(local, gs), tuple(inputs)
             count, batch = extent((g, n))
             block = xp.zeros((count * channels, batch, *extent(box)), dtype)
             touching = outputs_touching(p.axes, box)
@@ -156,9 +162,9 @@ def _output_tiles(
 ) -> Iterator[tuple[slice, slice, slice, Box]]:
     """Tiles of the output of groups `gs`: their groups within `gs` and in all, batch, positions."""
     groups, filters = extent((gs, ks))
-    limit = tiling.positions(max(math.prod(p.w.shape[1:]), filters))
+    limit = tiling.positions(filters, math.prod(p.w.shape[1:]))
     for local, n, *outputs in boxes((groups, p.y.shape[0], *p.y.shape[2:]), limit):
-        yield local, _shifted(local, gs), n, tuple(outputs)
+        yield local, shifted(local, gs), n, tuple(outputs)
 
 
 def _columns(p: ConvProblem, x: Array, g: slice, n: slice, outputs: Box, dtype: DType) -> Array:
@@ -216,11 +222,7 @@ def _channels(groups: slice, within: slice, per_group: int) -> slice:
     )
 
 
-def _shifted(span: slice, origin: slice) -> slice:
-    return slice(origin.start + span.start, origin.start + span.stop)
-
-
 def _parts(box: Box, limit: int) -> Iterator[Box]:
     if all(extent(box)):
         for part in boxes(extent(box), limit):
-            yield tuple(map(_shifted, part, box))
+            yield tuple(map(shifted, part, box))
