@@ -1,6 +1,7 @@
 """Each planted fault fails, for the right cause."""
 
 import dataclasses
+import itertools
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from nvlibs_test.checks.data import Uniform, fill, generator
 from nvlibs_test.checks.harness import Harness
 from nvlibs_test.checks.memory import HOST
 from nvlibs_test.checks.settings import Settings
+from nvlibs_test.checks.trial import Block
 from nvlibs_test.checks.upstream import upstream_tolerance
 from tests import honest, planted
 from tests.harnessing import check
@@ -231,6 +233,37 @@ def test_a_result_too_large_to_keep_is_judged_alike(monkeypatch):
     monkeypatch.setitem(stage.MAX_KEPT_ELEMENTS, "host", 0)
     for row, again in zip(kept, check(backend, problem), strict=True):
         assert dataclasses.replace(again, seconds=row.seconds) == row
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_a_blocks_pieces_cover_it_once_in_memory_order(order):
+    values = np.arange(60.0).reshape(3, 4, 5).transpose(order)
+    box = tuple(slice(start, start + size) for start, size in zip((1, 2, 3), values.shape))
+    wanted, covered = np.zeros((2, 8, 8, 8))
+    wanted[box] = values + 1
+    pieces = list(Block(box, values, values + 1).pieces(11))
+    for piece in pieces:
+        covered[piece.box] += piece.magnitudes
+    assert (covered == wanted).all()
+    assert max(piece.values.size for piece in pieces) <= 11
+    assert [value for piece in pieces for value in piece.values.ravel("K")] == list(range(60))
+
+
+@pytest.mark.parametrize("error", [1, np.nan])
+@pytest.mark.parametrize("direction", ["fwd", "bwd_data", "bwd_filter"])
+def test_one_wrong_element_is_found_in_any_piece(direction, error, monkeypatch):
+    monkeypatch.setitem(stage._COMPARED_AT_ONCE, "host", 7)
+    problem = conv(channels=1, size=4, direction=direction, beta=1)
+    item = Item(problem, tolerance=1e-4)  # No exact pass, which could find what the first missed.
+    for index in [None, *np.ndindex(problem.result.shape)]:
+
+        def kernel(call, index=index):
+            planted.honest(call)
+            if index:
+                call.result[index] += error
+
+        (row,) = check(kernel, item)
+        assert row.outcome == ("failed" if index else "passed")
 
 
 def test_a_case_too_big_for_memory_is_unsupported_with_its_sizes():

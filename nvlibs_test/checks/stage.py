@@ -17,6 +17,8 @@ from nvlibs_test.checks.trial import Block, Bound, Trial
 
 # The expected values of a larger result are computed afresh for each run, block by block.
 MAX_KEPT_ELEMENTS = {"host": 1 << 24, "device": 1 << 27}
+# A distance takes several sweeps, which should stay in a host's cache. A device wants few launches.
+_COMPARED_AT_ONCE = {"host": 1 << 15, "device": 1 << 27}
 
 
 class Measure(NamedTuple):
@@ -51,6 +53,7 @@ class Stage:
         *self._operands, self._result = self._buffers.values()
         self._workspace: Workspace | None = None
         self._keep = reused and problem.result.size <= MAX_KEPT_ELEMENTS[judge.name]
+        self._at_once = _COMPARED_AT_ONCE[judge.name]
         self._kept: list[Block] | None = None
         self._peak: float | None = None
         self.reference_seconds = 0.0
@@ -96,7 +99,7 @@ class Stage:
         xp = module_of(result)
         worst = peak = 0.0
         with np.errstate(all="ignore"):
-            for block in self._blocks():
+            for block in (part for whole in self._blocks() for part in whole.pieces(self._at_once)):
                 worst = xp.maximum(worst, _compare(result, block, bound)[1].max())
                 if self._peak is None:
                     sizes = block.values if block.magnitudes is None else block.magnitudes

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from nvlibs_test.arrays import Array, Box, module_of
+from nvlibs_test.arrays import Array, Box, boxes, module_of, shifted
 from nvlibs_test.cases.item import Problem
 from nvlibs_test.checks.data import Distribution
 
@@ -25,6 +25,18 @@ class Block(NamedTuple):
         """Each element may lie anywhere between its two limits."""
         xp = module_of(least)
         return cls(box, least, magnitudes, lambda found: xp.fmin(xp.fmax(found, least), greatest))
+
+    def pieces(self, limit: int) -> Iterator["Block"]:
+        """Parts of at most `limit` elements, in memory order. `nearest` needs its block whole."""
+        values, magnitudes = self.values, self.magnitudes
+        if values.size <= limit or self.nearest:
+            yield self
+            return
+        order = sorted(range(values.ndim), key=lambda axis: -values.strides[axis])
+        for spans in boxes([values.shape[axis] for axis in order], limit):
+            part = tuple(spans[order.index(axis)] for axis in range(values.ndim))
+            box = tuple(map(shifted, part, self.box))
+            yield Block(box, values[part], None if magnitudes is None else magnitudes[part])
 
 
 class Bound(Protocol):

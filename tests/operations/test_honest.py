@@ -35,6 +35,7 @@ def test_the_numpy_back_end(operation):
 @pytest.mark.parametrize("operation", OPERATIONS)
 def test_with_nothing_kept_and_small_blocks(operation, monkeypatch):
     monkeypatch.setitem(stage.MAX_KEPT_ELEMENTS, "host", 0)
+    monkeypatch.setitem(stage._COMPARED_AT_ONCE, "host", 20)
     monkeypatch.setattr(pool, "_HOST_BLOCK", 50)
     assert failures(NumpyBackend(), random_items(operation, 1, 30)) == []
 
