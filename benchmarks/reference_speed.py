@@ -23,8 +23,9 @@ def resnet():
         name = f"ResNet-50 {direction}: the reference's rate over"
         yield Ratio(f"{name} the matrix product's", product, ours, 0.7)
         yield Ratio(f"{name} torch's", torch, ours, 1.5)
-    ours, bare, _ = _seconds(layers.resnet50(BATCH, "bwd_filter"), convolve, _bare_product)
+    ours, bare, product = _seconds(layers.resnet50(BATCH, "bwd_filter"), convolve, _bare_product)
     yield Ratio("ResNet-50 bwd_filter: the reference's rate over its bare products'", bare, ours)
+    yield Ratio("ResNet-50 bwd_filter: those products' rate over the square one's", product, bare)
 
 
 def depthwise():
