@@ -100,4 +100,4 @@ def test_standard_fails_on_torch_wherever_the_known_fault_shows(tmp_path):
 
     if not failed("--nv_suite=regressions", "--gtest_filter=*/one_column_output/*/fwd"):
         pytest.skip("torch is right on this CPU")
-    assert failed("--nv_suite=standard", "--gtest_filter=*/narrow.*/fwd")
+    assert failed("--nv_suite=standard", "--gtest_filter=*/column.*/fwd")

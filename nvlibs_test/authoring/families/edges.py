@@ -89,6 +89,26 @@ def narrow(request: Request) -> Iterator[Case]:
     return covered("narrow", request, factors, also, feasible_axes(), draw)
 
 
+def column(request: Request) -> Iterator[Case]:
+    """Float images of one channel whose output is one column. `narrow` covers triples only, and so
+    leaves it to chance which types and layouts meet this corner.
+    """
+    factors = {
+        "place": ("2d_w",),
+        "extent": ("one_output",),
+        "dilation": ("dilation1",),
+        "grouping": ("one_channel",),
+        "taps": ("taps3", "even_taps", "taps5or7"),
+        "stride": ("stride2", "stride3or4"),
+        "pad": ("no_pad", "padded"),
+        "width": tuple(WIDTHS),
+        "layout": PACKED,
+    }
+    draw = functools.partial(draw_corner, plain_elsewhere=True)
+    also = triples("taps", "pad", "layout")
+    return covered("column", request, factors, also, feasible_axes(), draw)
+
+
 def shallow(request: Request) -> Iterator[Case]:
     """Volumes thinner than their filter. Kernels loop over depth outside their 2-D code, with
     border handling of its own.
@@ -175,6 +195,7 @@ def mixes(request: Request) -> Iterator[Case]:
 PARTS = {
     "corners": corners,
     "narrow": narrow,
+    "column": column,
     "shallow": shallow,
     "pointwise": pointwise,
     "rules": rules,
