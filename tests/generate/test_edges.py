@@ -92,12 +92,15 @@ def test_every_triple_of_traits_meets(problems):
 
 
 @pytest.mark.needs("torch")
-def test_standard_fails_on_torch_wherever_the_known_fault_shows(tmp_path):
+@pytest.mark.parametrize(
+    ("known", "part"), [("one_column_output", "column"), ("one_column_bfloat16", "narrow")]
+)
+def test_standard_fails_on_torch_wherever_the_known_fault_shows(known, part, tmp_path):
     def failed(*arguments):
         run = run_pytest(tmp_path, "--nv_backend=torch", *arguments)
         assert run.status in (0, 1), run.output
         return run.status == 1
 
-    if not failed("--nv_suite=regressions", "--gtest_filter=*/one_column_output/*/fwd"):
+    if not failed("--nv_suite=regressions", f"--gtest_filter=*/{known}/*/fwd"):
         pytest.skip("torch is right on this CPU")
-    assert failed("--nv_suite=standard", "--gtest_filter=*/column.*/fwd")
+    assert failed("--nv_suite=standard", f"--gtest_filter=*/{part}.*/fwd")
