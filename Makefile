@@ -31,12 +31,12 @@ test-cudnn-wheels: $(VENV)/.dev-all $(WHEELS)/.ready
 	$(BIN)/pytest -m wheels --require-optional tests/install $(ARGS)
 
 test-lowest: $(VENV)/.dev
-	$(BIN)/python -m tests.engines.lowest $(ARGS)
+	$(BIN)/python -m tests.backends.libraries.lowest $(ARGS)
 
 # MegEngine has no wheel past Python 3.10 and needs NumPy 1, so this also tests our oldest versions.
 test-megengine: .venv-megengine/.ready
 	.venv-megengine/bin/python -c 'import megengine'
-	.venv-megengine/bin/pytest -k megengine -m "not needs" tests/engines $(ARGS)
+	.venv-megengine/bin/pytest -k megengine -m "not needs" tests/backends/libraries $(ARGS)
 	.venv-megengine/bin/pytest $(GATE) --nv_backend=megengine \
 	  --nv_known=tests_data/known/megengine.textproto $(ARGS)
 
@@ -52,24 +52,24 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 suites: $(VENV)/.core
-	$(BIN)/python -m nvlibs_test.authoring.suites tests_data
+	$(BIN)/python -m tools.write_suites tests_data
 
 detection: $(VENV)/.dev
-	$(BIN)/python -m benchmarks.detection
+	$(BIN)/python -m tools.benchmarks.detection
 
 bench: $(VENV)/.dev-all
-	$(BIN)/python -m benchmarks.speed $(ARGS)
+	$(BIN)/python -m tools.benchmarks.speed $(ARGS)
 
 gpu-check:
-	$(PYTHON) -m tests.gpu.check --logs="$(LOGS)" $(ARGS)
+	$(PYTHON) -m tools.gpu_check.check --logs="$(LOGS)" $(ARGS)
 
 proto: .venv-protoc/.ready
-	$(PROTOC) --python_out=nvlibs_test/proto --pyi_out=nvlibs_test/proto
+	$(PROTOC) --python_out=nvlibs_test/schema --pyi_out=nvlibs_test/schema
 
 proto-check: .venv-protoc/.ready
 	rm -rf build/proto && mkdir -p build/proto
 	$(PROTOC) --python_out=build/proto --pyi_out=build/proto
-	@diff -r -x __init__.py -x __pycache__ build/proto nvlibs_test/proto \
+	@(cd build/proto && for file in *; do diff $$file ../../nvlibs_test/schema/$$file || exit 1; done) \
 	|| { echo "The generated classes are stale: run 'make proto'."; exit 1; }
 
 $(VENV)/.core: pyproject.toml

@@ -7,14 +7,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nvlibs_test.authoring.importers.torch_recorder import record_torch
-    from nvlibs_test.backends.api import Algorithm, Backend, Numerics, Unsupported
-    from nvlibs_test.backends.calls import ConvCall, FusedConvCall, PoolCall, QuantizedConvCall
-    from nvlibs_test.cases.conv import ConvProblem
-    from nvlibs_test.cases.fused import FusedConvProblem
-    from nvlibs_test.cases.pool import AdaptivePoolProblem, PoolProblem
-    from nvlibs_test.cases.quantized import QuantizedConvProblem
-    from nvlibs_test.checks.upstream import tensor_data_equal
+    from nvlibs_test.core.backend import Algorithm, Backend, Numerics, Unsupported
+    from nvlibs_test.importers.torch_recorder import record_torch
+    from nvlibs_test.numerics.upstream import tensor_data_equal
+    from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
+    from nvlibs_test.ops.conv.call import ConvCall
+    from nvlibs_test.ops.conv.problem import ConvProblem
+    from nvlibs_test.ops.fused_conv.call import FusedConvCall
+    from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
+    from nvlibs_test.ops.pool.call import PoolCall
+    from nvlibs_test.ops.pool.problem import PoolProblem
+    from nvlibs_test.ops.quantized_conv.call import QuantizedConvCall
+    from nvlibs_test.ops.quantized_conv.problem import QuantizedConvProblem
 
 __version__ = "0.1.0"
 __all__ = [
@@ -36,21 +40,21 @@ __all__ = [
 ]
 
 _HOMES = {
-    "AdaptivePoolProblem": "cases.pool",
-    "Algorithm": "backends.api",
-    "Backend": "backends.api",
-    "ConvCall": "backends.calls",
-    "ConvProblem": "cases.conv",
-    "FusedConvCall": "backends.calls",
-    "FusedConvProblem": "cases.fused",
-    "Numerics": "backends.api",
-    "PoolCall": "backends.calls",
-    "PoolProblem": "cases.pool",
-    "QuantizedConvCall": "backends.calls",
-    "QuantizedConvProblem": "cases.quantized",
-    "Unsupported": "backends.api",
-    "record_torch": "authoring.importers.torch_recorder",
-    "tensor_data_equal": "checks.upstream",
+    "AdaptivePoolProblem": "ops.adaptive_pool.problem",
+    "Algorithm": "core.backend",
+    "Backend": "core.backend",
+    "ConvCall": "ops.conv.call",
+    "ConvProblem": "ops.conv.problem",
+    "FusedConvCall": "ops.fused_conv.call",
+    "FusedConvProblem": "ops.fused_conv.problem",
+    "Numerics": "core.backend",
+    "PoolCall": "ops.pool.call",
+    "PoolProblem": "ops.pool.problem",
+    "QuantizedConvCall": "ops.quantized_conv.call",
+    "QuantizedConvProblem": "ops.quantized_conv.problem",
+    "Unsupported": "core.backend",
+    "record_torch": "importers.torch_recorder",
+    "tensor_data_equal": "numerics.upstream",
 }
 
 

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from tests import host_cupy
+from tests.support import host_cupy
 
 
 def pytest_addoption(parser):
@@ -29,7 +29,7 @@ def pytest_collection_finish(session):
 
 
 def pytest_runtest_setup(item):
-    from tests.harnessing import SHARED
+    from tests.support.running import SHARED
 
     needed = [name for mark in item.iter_markers("needs") for name in mark.args]
     missing = [name for name in needed if not _installed(name)]

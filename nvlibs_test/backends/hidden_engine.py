@@ -1,8 +1,9 @@
 """The numerics of a convolution that a framework hands to cuDNN without saying which engine ran."""
 
-from nvlibs_test.arrays import DOUBLE, FLOAT, Shape
-from nvlibs_test.backends.api import NARROW, Algorithm, Numerics, Precision, Transform
-from nvlibs_test.cases.conv import ConvProblem
+from nvlibs_test.core.arrays import Shape
+from nvlibs_test.core.backend import NARROW, Algorithm, Numerics, Precision, Transform
+from nvlibs_test.core.element_types import DOUBLE, FLOAT
+from nvlibs_test.ops.conv.problem import ConvProblem
 
 # By the size of the filter.
 _LARGE_TILES: dict[Shape, Transform] = {(3, 3): "winograd_6x6", (5, 5): "winograd_13x13"}

@@ -10,9 +10,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from nvlibs_test.arrays import FLOAT, INT8, INT32, UINT8, Array, DType
 from nvlibs_test.backends import emulation, pool_emulation
-from nvlibs_test.backends.api import Algorithm, Numerics, Requantization, Unsupported
 from nvlibs_test.backends.lowering import (
     Dialect,
     LoweringBackend,
@@ -24,9 +22,13 @@ from nvlibs_test.backends.lowering import (
     needs_ceil_mode,
     with_constants,
 )
-from nvlibs_test.cases.conv import ConvProblem
-from nvlibs_test.cases.pool import AdaptivePoolProblem, PoolProblem
-from nvlibs_test.cases.quantized import Quantization, QuantizedConvProblem
+from nvlibs_test.core.arrays import Array
+from nvlibs_test.core.backend import Algorithm, Numerics, Requantization, Unsupported
+from nvlibs_test.core.element_types import FLOAT, INT8, INT32, UINT8, DType
+from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
+from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.pool.problem import PoolProblem
+from nvlibs_test.ops.quantized_conv.problem import Quantization, QuantizedConvProblem
 
 _KERNEL_SETS: dict[str, tuple[Any, Requantization | None]] = {
     "xnnpack": (OpResolverType.BUILTIN, "once_float32"),

@@ -11,19 +11,26 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from nvlibs_test.arrays import FLOAT, INT32, Array, Shape, bits
 from nvlibs_test.backends import emulation
-from nvlibs_test.backends.api import Algorithm, Backend, Kernel, Unsupported
-from nvlibs_test.cases.conv import ConvProblem
-from nvlibs_test.cases.fused import (
-    ConvWithEpilogue,
-    FusedConvProblem,
-    bias_tensor,
+from nvlibs_test.core.arrays import Array, Shape, bits
+from nvlibs_test.core.backend import Algorithm, Backend, Kernel, Unsupported
+from nvlibs_test.core.element_types import FLOAT, INT32
+from nvlibs_test.core.emulation import (
+    FLIP,
+    PADDING_MODE,
+    PADS,
+    flipped,
+    padded,
+    padded_shape,
+    unpadded,
 )
-from nvlibs_test.cases.pool import AdaptivePoolProblem, PoolProblem
-from nvlibs_test.cases.quantized import QuantizedConvProblem
-from nvlibs_test.cases.tensor import Layout, Tensor
-from nvlibs_test.cases.window import Padding, rule_pads
+from nvlibs_test.core.tensor import Layout, Tensor
+from nvlibs_test.core.window import Padding, rule_pads
+from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
+from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.fused_conv.problem import ConvWithEpilogue, FusedConvProblem, bias_tensor
+from nvlibs_test.ops.pool.problem import PoolProblem
+from nvlibs_test.ops.quantized_conv.problem import QuantizedConvProblem
 
 LAYOUT, RANK = "layout", "rank"
 
@@ -90,18 +97,18 @@ class Lowering:
             self._after = tuple(pad - taken for pad, taken in zip(core.pad_after, after))
             changes = {"padding": padding, "pad_before": before, "pad_after": after}
         pads = any(self._before + self._after)
-        self.emulated: tuple[str, ...] = (emulation.PADS,) * pads
+        self.emulated: tuple[str, ...] = (PADS,) * pads
         if isinstance(core, ConvProblem):
             self.emulated = emulation.emulated(core, pads=pads)
             changes.update(flip=False, alpha=1.0, beta=0.0)
         if getattr(core, "padding", "EXPLICIT") not in ("EXPLICIT", changes.get("padding")):
-            self.emulated += (emulation.PADDING_MODE,)
+            self.emulated += (PADDING_MODE,)
 
         tensors = {name: getattr(core, name) for name in "xwy" if hasattr(core, name)}
         for name, tensor in tensors.items():
             shape = tensor.shape
             if name == "x":
-                shape = emulation.padded_shape(shape, self._before, self._after)
+                shape = padded_shape(shape, self._before, self._after)
             changes[name] = Tensor.build(shape, tensor.dtype, dialect.layouts[name])
         if any(tensor.layout != dialect.layouts[name] for name, tensor in tensors.items()):
             self.emulated += (LAYOUT,)
@@ -118,9 +125,9 @@ class Lowering:
         arrays = {name: self._view(getattr(call, name)) for name in self.problem.operands}
         if "x" in arrays:
             zero = getattr(self.problem, "zero_points", (0,))[0]
-            arrays["x"] = emulation.padded(arrays["x"], self._before, self._after, zero)
-        if "w" in arrays and emulation.FLIP in self.emulated:
-            arrays["w"] = emulation.flipped(arrays["w"])
+            arrays["x"] = padded(arrays["x"], self._before, self._after, zero)
+        if "w" in arrays and FLIP in self.emulated:
+            arrays["w"] = flipped(arrays["w"])
         return {
             name: np.ascontiguousarray(arrays[name].transpose(memory_order(tensor)))
             for name, tensor in self.problem.operands.items()
@@ -131,9 +138,9 @@ class Lowering:
         if values.ndim == len(order):  # Any other rank is reported as a wrong shape.
             values = values.transpose(np.argsort(order))
         if core.result_name in ("x", "dx"):
-            values = emulation.unpadded(values, self._before, self._after, core.x.shape)
-        if core.result_name == "w" and emulation.FLIP in self.emulated:
-            values = emulation.flipped(values)
+            values = unpadded(values, self._before, self._after, core.x.shape)
+        if core.result_name == "w" and FLIP in self.emulated:
+            values = flipped(values)
         scaling = (core.alpha, core.beta) if isinstance(core, ConvProblem) else (1, 0)
         emulation.store(self._view(call.result), values, *scaling)
 

@@ -9,9 +9,7 @@ from megengine import functional
 from megengine.autodiff import GradManager
 from megengine.core.tensor import dtype as types
 
-from nvlibs_test.arrays import FLOAT, HALF, INT8, Array
 from nvlibs_test.backends import emulation
-from nvlibs_test.backends.api import Algorithm, KernelError, Numerics, Unsupported
 from nvlibs_test.backends.lowering import (
     Dialect,
     LoweringBackend,
@@ -20,10 +18,14 @@ from nvlibs_test.backends.lowering import (
     core_of,
     needs_ceil_mode,
 )
-from nvlibs_test.cases.conv import ConvProblem
-from nvlibs_test.cases.fused import ConvWithEpilogue
-from nvlibs_test.cases.pool import AdaptivePoolProblem, PoolProblem
-from nvlibs_test.cases.quantized import Quantization, QuantizedConvProblem
+from nvlibs_test.core.arrays import Array
+from nvlibs_test.core.backend import Algorithm, KernelError, Numerics, Unsupported
+from nvlibs_test.core.element_types import FLOAT, HALF, INT8
+from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
+from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.fused_conv.problem import ConvWithEpilogue
+from nvlibs_test.ops.pool.problem import PoolProblem
+from nvlibs_test.ops.quantized_conv.problem import Quantization, QuantizedConvProblem
 
 _MODES = {"avg_include_pad": "average", "avg_exclude_pad": "average_count_exclude_padding"}
 _ACTIVATIONS = {"NO_ACTIVATION": "identity", "RELU": "relu"}

@@ -7,9 +7,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from nvlibs_test.arrays import BFLOAT16, FLOAT, INT32, Array
 from nvlibs_test.backends import emulation, pool_emulation
-from nvlibs_test.backends.api import Unsupported
 from nvlibs_test.backends.lowering import (
     Dialect,
     Problem,
@@ -21,12 +19,16 @@ from nvlibs_test.backends.lowering import (
     memory_shape,
     packed,
 )
-from nvlibs_test.cases.conv import ConvProblem
-from nvlibs_test.cases.fused import ACTIVATION_RANGES, FusedConvProblem
-from nvlibs_test.cases.pool import AdaptivePoolProblem, PoolProblem
-from nvlibs_test.cases.quantized import Quantization, QuantizedConvProblem
-from nvlibs_test.cases.tensor import Tensor
-from nvlibs_test.cases.window import Padding
+from nvlibs_test.core.arrays import Array
+from nvlibs_test.core.backend import Unsupported
+from nvlibs_test.core.element_types import BFLOAT16, FLOAT, INT32
+from nvlibs_test.core.tensor import Tensor
+from nvlibs_test.core.window import Padding
+from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
+from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.fused_conv.problem import ACTIVATION_RANGES, FusedConvProblem
+from nvlibs_test.ops.pool.problem import PoolProblem
+from nvlibs_test.ops.quantized_conv.problem import Quantization, QuantizedConvProblem
 
 WEIGHTS = ("w", "bias")
 _AUTO_PAD: dict[Padding, str] = {"VALID": "VALID", "SAME": "SAME_UPPER", "SAME_LOWER": "SAME_LOWER"}

@@ -16,16 +16,7 @@ import numpy as np
 import onnxruntime as ort
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
-from nvlibs_test.arrays import BFLOAT16, FLOAT, Array
 from nvlibs_test.backends import onnx_model
-from nvlibs_test.backends.api import (
-    Algorithm,
-    DeviceLost,
-    KernelError,
-    Numerics,
-    Unavailable,
-    Unsupported,
-)
 from nvlibs_test.backends.hidden_engine import cudnn_algorithm
 from nvlibs_test.backends.lowering import (
     Dialect,
@@ -35,8 +26,18 @@ from nvlibs_test.backends.lowering import (
     core_of,
     with_constants,
 )
-from nvlibs_test.cases.conv import ConvProblem
-from nvlibs_test.cases.tensor import Tensor
+from nvlibs_test.core.arrays import Array
+from nvlibs_test.core.backend import (
+    Algorithm,
+    DeviceLost,
+    KernelError,
+    Numerics,
+    Unavailable,
+    Unsupported,
+)
+from nvlibs_test.core.element_types import BFLOAT16, FLOAT
+from nvlibs_test.core.tensor import Tensor
+from nvlibs_test.ops.conv.problem import ConvProblem
 
 _PROVIDERS = {
     "cpu": "CPUExecutionProvider",

@@ -13,9 +13,7 @@ import numpy as np
 import openvino as ov
 from openvino import opset8
 
-from nvlibs_test.arrays import BFLOAT16, DOUBLE, FLOAT, HALF, Array
 from nvlibs_test.backends import onnx_model
-from nvlibs_test.backends.api import Algorithm, KernelError, Numerics, Unavailable, Unsupported
 from nvlibs_test.backends.lowering import (
     Dialect,
     LoweringBackend,
@@ -25,7 +23,10 @@ from nvlibs_test.backends.lowering import (
     memory_shape,
     with_constants,
 )
-from nvlibs_test.cases.pool import AdaptivePoolProblem
+from nvlibs_test.core.arrays import Array
+from nvlibs_test.core.backend import Algorithm, KernelError, Numerics, Unavailable, Unsupported
+from nvlibs_test.core.element_types import BFLOAT16, DOUBLE, FLOAT, HALF
+from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
 
 _TYPES = {FLOAT: ov.Type.f32, HALF: ov.Type.f16, BFLOAT16: ov.Type.bf16}
 # A limit that the library states: an average that leaves padding out takes no pad as wide as its

@@ -7,9 +7,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from nvlibs_test.arrays import DOUBLE, FLOAT, Array
 from nvlibs_test.backends import emulation, pool_emulation
-from nvlibs_test.backends.api import Algorithm, Numerics, Unsupported
 from nvlibs_test.backends.lowering import (
     Dialect,
     LoweringBackend,
@@ -23,10 +21,14 @@ from nvlibs_test.backends.lowering import (
     packed,
     with_constants,
 )
-from nvlibs_test.cases.conv import ConvProblem
-from nvlibs_test.cases.fused import FusedConvProblem
-from nvlibs_test.cases.pool import AdaptivePoolProblem, PoolProblem
-from nvlibs_test.cases.tensor import shape_text
+from nvlibs_test.core.arrays import Array
+from nvlibs_test.core.backend import Algorithm, Numerics, Unsupported, WrongShape
+from nvlibs_test.core.element_types import DOUBLE, FLOAT
+from nvlibs_test.core.tensor import shape_text
+from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
+from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
+from nvlibs_test.ops.pool.problem import PoolProblem
 
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", "No ccache found")  # Nothing is compiled here.
@@ -110,9 +112,7 @@ def _eager(problem: Problem, operands: Mapping[str, Array]) -> Array:
     y = _forward(problem, tensors)
     if y.shape != tensors["y"].shape:
         found, expected = (shape_text(t.shape) for t in (y, tensors["y"]))
-        raise emulation.WrongShape(
-            f"the forward result has shape {found}, but should have {expected}"
-        )
+        raise WrongShape(f"the forward result has shape {found}, but should have {expected}")
     return paddle.grad(y, tensors[name], tensors["y"])[0].numpy()
 
 

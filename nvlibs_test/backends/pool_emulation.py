@@ -9,11 +9,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nvlibs_test.arrays import DOUBLE, Array, convert, module_of
 from nvlibs_test.backends import emulation
-from nvlibs_test.backends.api import Unsupported
-from nvlibs_test.backends.calls import PoolCall
-from nvlibs_test.cases.pool import PoolProblem
+from nvlibs_test.core.arrays import Array, convert, module_of
+from nvlibs_test.core.backend import Unsupported, check_shape
+from nvlibs_test.core.element_types import DOUBLE
+from nvlibs_test.core.emulation import DIVISOR, PADS, padded, unpadded
+from nvlibs_test.ops.pool.call import PoolCall
+from nvlibs_test.ops.pool.problem import PoolProblem
 
 ADAPTIVE = "adaptive"  # The adapter worked out the sliding window of an adaptive problem.
 
@@ -25,7 +27,7 @@ def emulated_pads(problem: PoolProblem) -> tuple[str, ...]:
     rescaled = problem.mode != "max" and any(
         (bins.divisor != taps).any() for bins, taps in zip(problem.bins, problem.window)
     )
-    return (emulation.PADS, emulation.DIVISOR) if rescaled else (emulation.PADS,)
+    return (PADS, DIVISOR) if rescaled else (PADS,)
 
 
 def run_unpadded(
@@ -39,20 +41,20 @@ def run_unpadded(
         for axis, outputs, size in zip(problem.axes, problem.y.shape[2:], kept)
     ]
     data = call.x[(..., *map(slice, kept))]
-    x = emulation.padded(data, before, after, -math.inf if problem.mode == "max" else 0)
+    x = padded(data, before, after, -math.inf if problem.mode == "max" else 0)
     if problem.direction == "fwd":
         y = library(x, None)
-        emulation.check_shape(y, problem.y.shape)
+        check_shape(y, problem.y.shape)
         emulation.store(call.y, _rescaled(y, problem))
         return
-    dx = emulation.unpadded(library(x, _rescaled(call.y, problem)), before, after, data.shape)
+    dx = unpadded(library(x, _rescaled(call.y, problem)), before, after, data.shape)
     cropped = [axis.size - size for axis, size in zip(problem.axes, kept)]
-    emulation.store(call.dx, emulation.padded(dx, [0] * len(kept), cropped))
+    emulation.store(call.dx, padded(dx, [0] * len(kept), cropped))
 
 
 def _rescaled(y: Array, problem: PoolProblem) -> Array:
     """From a division by the whole window to one by the problem's divisor."""
-    if emulation.DIVISOR not in emulated_pads(problem):
+    if DIVISOR not in emulated_pads(problem):
         return y
     xp, result = module_of(y), module_of(y).empty_like(y)
     divisors = functools.reduce(np.multiply.outer, (bins.divisor for bins in problem.bins))

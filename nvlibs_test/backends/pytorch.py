@@ -7,21 +7,34 @@ from typing import Any
 
 import torch
 
-from nvlibs_test.arrays import FLOAT, Array
 from nvlibs_test.backends import emulation, pytorch_pool, pytorch_quantized
-from nvlibs_test.backends.api import (
+from nvlibs_test.backends.hidden_engine import cudnn_algorithm
+from nvlibs_test.backends.pytorch_tensors import Device
+from nvlibs_test.core.arrays import Array
+from nvlibs_test.core.backend import (
     Algorithm,
     Backend,
     DeviceLost,
     Numerics,
     Unavailable,
     Unsupported,
+    check_shape,
 )
-from nvlibs_test.backends.calls import ConvCall, FusedConvCall
-from nvlibs_test.backends.hidden_engine import cudnn_algorithm
-from nvlibs_test.backends.pytorch_tensors import Device
-from nvlibs_test.cases.conv import ConvProblem
-from nvlibs_test.cases.fused import ACTIVATION_RANGES, FusedConvProblem
+from nvlibs_test.core.element_types import FLOAT
+from nvlibs_test.core.emulation import (
+    ACTIVATION,
+    ALPHA_BETA,
+    BIAS,
+    FLIP,
+    flipped,
+    padded,
+    split_pads,
+    unpadded,
+)
+from nvlibs_test.ops.conv.call import ConvCall
+from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.fused_conv.call import FusedConvCall
+from nvlibs_test.ops.fused_conv.problem import ACTIVATION_RANGES, FusedConvProblem
 
 # The operations that have a module of their own, with `algorithms` and `run`.
 _MODULES: dict[str, Any] = {
@@ -71,7 +84,7 @@ class TorchBackend(Backend):
             elif isinstance(call, FusedConvCall):
                 self._run_fused(call, algorithm)
             else:
-                values = self._convolve(call, flip=emulation.FLIP in algorithm.emulated)
+                values = self._convolve(call, flip=FLIP in algorithm.emulated)
                 emulation.store(call.result, values, call.alpha, call.beta)
         except torch.cuda.OutOfMemoryError as error:
             raise MemoryError(str(error)) from error
@@ -84,9 +97,9 @@ class TorchBackend(Backend):
 
     def _fused_algorithms(self, problem: FusedConvProblem, default: Algorithm) -> list[Algorithm]:
         """Eager mode fuses the bias only. torch.compile calls oneDNN with the activation too."""
-        if emulation.ALPHA_BETA in default.emulated:  # Then all that follows them is emulated.
-            later = (emulation.BIAS,) * bool(problem.bias)
-            later += (emulation.ACTIVATION,) * (problem.activation != "NO_ACTIVATION")
+        if ALPHA_BETA in default.emulated:  # Then all that follows them is emulated.
+            later = (BIAS,) * bool(problem.bias)
+            later += (ACTIVATION,) * (problem.activation != "NO_ACTIVATION")
             return [dataclasses.replace(default, emulated=default.emulated + later)]
         if self._cuda or not torch.backends.mkldnn.is_available() or len(problem.conv.axes) == 1:
             return [default]
@@ -102,8 +115,8 @@ class TorchBackend(Backend):
 
     def _run_fused(self, call: FusedConvCall, algorithm: Algorithm) -> None:
         conv, activation = call.conv, call.problem.activation
-        flip = emulation.FLIP in algorithm.emulated
-        if emulation.ALPHA_BETA in algorithm.emulated:
+        flip = FLIP in algorithm.emulated
+        if ALPHA_BETA in algorithm.emulated:
             values = self._convolve(conv, flip)
             emulation.store(call.y, values, conv.alpha, conv.beta, call.bias, activation)
             return
@@ -127,13 +140,13 @@ class TorchBackend(Backend):
     def _tensors(self, call: ConvCall, x: Array, flip: bool) -> tuple[Any, Any]:
         if self._cuda:
             torch.backends.cudnn.allow_tf32 = call.problem.math_type != "FMA_MATH"
-        w = emulation.flipped(call.w) if flip else call.w
+        w = flipped(call.w) if flip else call.w
         return self._device.tensor(x), self._device.tensor(w)
 
     def _operands(self, call: ConvCall, flip: bool) -> tuple[Any, Any, tuple[Any, ...]]:
         """The input, the filter, and the arguments of aten.convolution that follow the bias."""
-        pads, before, after = emulation.split_pads(call.problem)
-        x, w = self._tensors(call, emulation.padded(call.x, before, after), flip)
+        pads, before, after = split_pads(call.problem.axes)
+        x, w = self._tensors(call, padded(call.x, before, after), flip)
         return x, w, (call.stride, pads, call.dilation, False, [0] * len(pads), call.groups)
 
     def _convolve(self, call: ConvCall, flip: bool) -> Array:
@@ -143,7 +156,7 @@ class TorchBackend(Backend):
             gradient = self._gradient_by_rule(call, flip)
         else:
             gradient = self._gradient_by_pads(call, flip)
-        return emulation.flipped(gradient) if flip and call.direction == "bwd_filter" else gradient
+        return flipped(gradient) if flip and call.direction == "bwd_filter" else gradient
 
     def _forward(self, call: ConvCall, flip: bool, bias: Any = None) -> Any:
         if _rule_name(call.problem):
@@ -156,7 +169,7 @@ class TorchBackend(Backend):
         x, w = self._tensors(call, call.x, flip)
         wanted = (x if call.direction == "bwd_data" else w).requires_grad_()
         y = _convolve_by_rule(call.problem, x, w)
-        emulation.check_shape(y, call.y.shape)
+        check_shape(y, call.y.shape)
         return self._device.array(torch.autograd.grad(y, wanted, self._device.tensor(call.y))[0])
 
     def _gradient_by_pads(self, call: ConvCall, flip: bool) -> Array:
@@ -168,8 +181,8 @@ class TorchBackend(Backend):
         )
         if call.direction == "bwd_filter":
             return self._device.array(dw)
-        _, before, after = emulation.split_pads(call.problem)
-        return emulation.unpadded(self._device.array(dx), before, after, call.x.shape)
+        _, before, after = split_pads(call.problem.axes)
+        return unpadded(self._device.array(dx), before, after, call.x.shape)
 
 
 def _rule_name(problem: ConvProblem) -> str | None:
@@ -183,7 +196,7 @@ def _emulated(problem: ConvProblem, *, by_name: bool) -> tuple[str, ...]:
     """`by_name` says that the call takes the padding rule, and works the pads out itself."""
     if by_name:
         return emulation.emulated(problem, pads=False)
-    _, before, after = emulation.split_pads(problem)
+    _, before, after = split_pads(problem.axes)
     emulated = emulation.emulated(problem, pads=any(before + after))
     return emulated + emulation.padding_mode(problem.padding)
 

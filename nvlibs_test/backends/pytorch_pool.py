@@ -6,12 +6,14 @@ from typing import Any
 
 import torch
 
-from nvlibs_test.arrays import Array
 from nvlibs_test.backends import emulation, pool_emulation
-from nvlibs_test.backends.api import Algorithm, Numerics, Unsupported
-from nvlibs_test.backends.calls import PoolCall
 from nvlibs_test.backends.pytorch_tensors import Device
-from nvlibs_test.cases.pool import AdaptivePoolProblem, PoolProblem
+from nvlibs_test.core.arrays import Array
+from nvlibs_test.core.backend import Algorithm, Numerics, Unsupported, check_shape
+from nvlibs_test.core.emulation import PADS
+from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
+from nvlibs_test.ops.pool.call import PoolCall
+from nvlibs_test.ops.pool.problem import PoolProblem
 
 
 def algorithms(device: Device, problem: PoolProblem | AdaptivePoolProblem) -> list[Algorithm]:
@@ -28,7 +30,7 @@ def algorithms(device: Device, problem: PoolProblem | AdaptivePoolProblem) -> li
 
 
 def run(device: Device, call: PoolCall, algorithm: Algorithm) -> None:
-    sliding, padded = _sliding(call.problem), emulation.PADS in algorithm.emulated
+    sliding, padded = _sliding(call.problem), PADS in algorithm.emulated
     library = functools.partial(_apply, device, _function(sliding or call.problem, padded))
     if sliding and padded:
         pool_emulation.run_unpadded(call, sliding, library)
@@ -69,5 +71,5 @@ def _apply(device: Device, function: Callable[[Any], Any], x: Array, dy: Array |
     y = function(inputs)
     if dy is None:
         return device.array(y)
-    emulation.check_shape(y, dy.shape)
+    check_shape(y, dy.shape)
     return device.array(torch.autograd.grad(y, inputs, device.tensor(dy))[0])

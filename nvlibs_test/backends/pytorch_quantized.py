@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from nvlibs_test.arrays import FLOAT, INT8, UINT8, Array
 from nvlibs_test.backends import emulation
-from nvlibs_test.backends.api import Algorithm, Numerics, Unsupported
-from nvlibs_test.backends.calls import QuantizedConvCall
 from nvlibs_test.backends.pytorch_tensors import Device
-from nvlibs_test.cases.quantized import Quantization, QuantizedConvProblem
+from nvlibs_test.core.arrays import Array
+from nvlibs_test.core.backend import Algorithm, Numerics, Unsupported
+from nvlibs_test.core.element_types import FLOAT, INT8, UINT8
+from nvlibs_test.core.emulation import ACTIVATION, FLIP, flipped, padded, split_pads
+from nvlibs_test.ops.quantized_conv.call import QuantizedConvCall
+from nvlibs_test.ops.quantized_conv.problem import Quantization, QuantizedConvProblem
 
 _ENGINES = ("x86", "fbgemm", "onednn", "qnnpack")
 # Every engine scales in float32, each in its own order, and the bias reaches it as a float.
@@ -24,10 +26,10 @@ def algorithms(device: Device, problem: QuantizedConvProblem) -> list[Algorithm]
     types = (problem.x.dtype, problem.w.dtype, problem.y.dtype)
     if not problem.quantization or types != (UINT8, INT8, UINT8):
         raise Unsupported("torch needs quantization, uint8 activations and an int8 filter")
-    _, before, after = emulation.split_pads(problem.conv)
+    _, before, after = split_pads(problem.conv.axes)
     emulated = emulation.emulated(problem.conv, pads=any(before + after))
     emulated += emulation.padding_mode(problem.conv.padding)
-    emulated += (emulation.ACTIVATION,) if problem.activation == "RELU6" else ()
+    emulated += (ACTIVATION,) if problem.activation == "RELU6" else ()
     return [
         Algorithm(
             name, _NUMERICS, refusal=_refusal(name, problem), emulated=emulated, guarded=False
@@ -39,9 +41,9 @@ def algorithms(device: Device, problem: QuantizedConvProblem) -> list[Algorithm]
 
 def run(device: Device, call: QuantizedConvCall, algorithm: Algorithm) -> None:
     p, q = call.problem, call.problem.quantization or Quantization()
-    pads, before, after = emulation.split_pads(p.conv)
-    x = device.tensor(emulation.padded(call.x, before, after, q.input_zero_point))
-    w = device.tensor(emulation.flipped(call.w) if emulation.FLIP in algorithm.emulated else call.w)
+    pads, before, after = split_pads(p.conv.axes)
+    x = device.tensor(padded(call.x, before, after, q.input_zero_point))
+    w = device.tensor(flipped(call.w) if FLIP in algorithm.emulated else call.w)
     bias = None if call.bias is None else device.tensor(_real_bias(call.bias, q))
     name = f"conv{len(pads)}d"
     prepack = getattr(torch.ops.quantized, f"{name}_prepack")
@@ -56,7 +58,7 @@ def run(device: Device, call: QuantizedConvCall, algorithm: Algorithm) -> None:
             y = device.array(convolve(x, packed, q.output_scale, q.output_zero_point).int_repr())
     finally:
         torch.backends.quantized.engine = previous
-    if emulation.ACTIVATION in algorithm.emulated:
+    if ACTIVATION in algorithm.emulated:
         y = np.minimum(y, int(p.steps[1]) + q.output_zero_point)
     emulation.store(call.y, y)
 

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from nvlibs_test.arrays import BFLOAT16, Array, Shape
+from nvlibs_test.core.arrays import Array, Shape
+from nvlibs_test.core.element_types import BFLOAT16
 
 
 class Device:

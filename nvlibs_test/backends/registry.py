@@ -12,11 +12,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from nvlibs_test.backends.api import Algorithm, Backend, Kernel, Unavailable
 from nvlibs_test.backends.cudnn import extras
 from nvlibs_test.backends.cudnn.driver import find_gpu
 from nvlibs_test.backends.cudnn.loading import wheel_folder
-from nvlibs_test.cases.errors import BadInput, near_miss
+from nvlibs_test.core.backend import Algorithm, Backend, Kernel, Unavailable
+from nvlibs_test.core.errors import BadInput, near_miss
 
 ENTRY_POINT_GROUP = "nvlibs_test.backends"
 # Name: the class, and the extra that installs what it imports.

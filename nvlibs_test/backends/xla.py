@@ -11,15 +11,7 @@ import numpy as np
 from jax import lax
 from jax import numpy as jnp
 
-from nvlibs_test.arrays import DOUBLE, FLOAT, INT32, Array, Shape
 from nvlibs_test.backends import emulation, pool_emulation
-from nvlibs_test.backends.api import (
-    Algorithm,
-    DeviceLost,
-    Numerics,
-    Unavailable,
-    Unsupported,
-)
 from nvlibs_test.backends.hidden_engine import cudnn_algorithm
 from nvlibs_test.backends.lowering import (
     Dialect,
@@ -33,11 +25,16 @@ from nvlibs_test.backends.lowering import (
     needs_ceil_mode,
     packed,
 )
-from nvlibs_test.cases.conv import ConvProblem
-from nvlibs_test.cases.fused import ACTIVATION_RANGES, ConvWithEpilogue
-from nvlibs_test.cases.pool import AdaptivePoolProblem, Pooling, PoolProblem
-from nvlibs_test.cases.quantized import QuantizedConvProblem
-from nvlibs_test.cases.tensor import Tensor
+from nvlibs_test.core.arrays import Array, Shape
+from nvlibs_test.core.backend import Algorithm, DeviceLost, Numerics, Unavailable, Unsupported
+from nvlibs_test.core.element_types import DOUBLE, FLOAT, INT32
+from nvlibs_test.core.emulation import DIVISOR
+from nvlibs_test.core.tensor import Tensor
+from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
+from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.fused_conv.problem import ACTIVATION_RANGES, ConvWithEpilogue
+from nvlibs_test.ops.pool.problem import Pooling, PoolProblem
+from nvlibs_test.ops.quantized_conv.problem import QuantizedConvProblem
 
 
 class JaxBackend(LoweringBackend):
@@ -77,7 +74,7 @@ class JaxBackend(LoweringBackend):
             used = {
                 pool_emulation.ADAPTIVE: pool is not core,
                 "ceil_mode": needs_ceil_mode(pool),
-                emulation.DIVISOR: pool.mode != "max",
+                DIVISOR: pool.mode != "max",
             }
             return [Algorithm("default", numerics, emulated=tuple(filter(used.get, used)))]
         if isinstance(problem, QuantizedConvProblem):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint8, c_uint32, c_uint64, c_void_p
 from typing import Any
 
-from nvlibs_test.backends.api import KernelError
+from nvlibs_test.core.backend import KernelError
 
 MEMCPY, MEMSET, CONCURRENT_KERNEL = KINDS = (1, 2, 10)
 DEVICE_TO_DEVICE = 8

@@ -8,8 +8,8 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from nvlibs_test.bench.measure import Row
-from nvlibs_test.checks.result import FAILURES
+from nvlibs_test.bench.measure import BenchmarkRow
+from nvlibs_test.core.row import FAILURES
 
 _AGGREGATES = {
     "mean": statistics.fmean,
@@ -19,7 +19,7 @@ _AGGREGATES = {
 }
 
 
-def to_json(environment: Mapping[str, Any], rows: Sequence[Row]) -> str:
+def to_json(environment: Mapping[str, Any], rows: Sequence[BenchmarkRow]) -> str:
     """One entry per line, so that line-based tools work on it too."""
     context = {
         "date": datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
@@ -37,7 +37,7 @@ def to_json(environment: Mapping[str, Any], rows: Sequence[Row]) -> str:
     return f'{{"context": {encode(context)}, "benchmarks": [\n{body}\n]}}\n'
 
 
-def _entries(index: int, row: Row) -> Iterator[dict[str, Any]]:
+def _entries(index: int, row: BenchmarkRow) -> Iterator[dict[str, Any]]:
     timing = row.timing
     common = {
         "name": row.name,

@@ -6,21 +6,21 @@ from dataclasses import dataclass
 
 from nvlibs_test.bench.timing import Plan, Timing, time_algorithms
 from nvlibs_test.cases.benchmarks import Benchmark
-from nvlibs_test.cases.errors import BadInput
-from nvlibs_test.checks.result import FAILURES, NO_ALGORITHM, Result
 from nvlibs_test.checks.selection import no_match
-from nvlibs_test.runner.checker import Checker
-from nvlibs_test.runner.process import WorkerLost
+from nvlibs_test.core.errors import BadInput
+from nvlibs_test.core.row import FAILURES, NO_ALGORITHM, Row
+from nvlibs_test.worker.client import WorkerClient
+from nvlibs_test.worker.process import WorkerLost
 
 FASTEST = "fastest"  # Ends the name of a find_algo row, which must not change with the winner.
 _SEARCH_REPETITIONS = 3
 
 
 @dataclass(frozen=True)
-class Row:
+class BenchmarkRow:
     name: str
     benchmark: Benchmark
-    check: Result
+    check: Row
     timing: Timing  # Has samples only if its outcome is "passed".
 
     @property
@@ -32,7 +32,7 @@ class Row:
     def nbytes(self) -> int:
         """Each tensor, moved once."""
         problem = self.benchmark.problem
-        return sum(t.size * t.dtype.itemsize for t in (*problem.operands.values(), problem.result))
+        return sum(t.size * t.dtype.itemsize for t in problem.tensors.values())
 
     @property
     def extra_work(self) -> list[str]:
@@ -41,20 +41,22 @@ class Row:
         return [f"emulated {feature}" for feature in self.check.emulated] + copies
 
 
-def measure(checker: Checker, benchmark: Benchmark, plan: Plan) -> Iterator[Row]:
+def measure(checker: WorkerClient, benchmark: Benchmark, plan: Plan) -> Iterator[BenchmarkRow]:
     """An algorithm that does not pass its check gets a row with the reason, and no time."""
     if benchmark.disabled:
-        results = [Result.of(benchmark, None, "disabled", reason="its label starts with DISABLED_")]
+        results = [Row.of(benchmark, None, "disabled", reason="its label starts with DISABLED_")]
     else:
         results = checker.check(benchmark)
     if not results:
         reason = no_match(checker.settings.algos)
-        results = [Result.of(benchmark, NO_ALGORITHM, "unsupported", reason=reason)]
+        results = [Row.of(benchmark, NO_ALGORITHM, "unsupported", reason=reason)]
     checks = {result.algo: result for result in results}
     passed = [result.algo for result in results if result.outcome == "passed"]
 
-    def row(timing: Timing, name: str | None = None) -> Row:
-        return Row(f"{benchmark.id}/{name or timing.algo}", benchmark, checks[timing.algo], timing)
+    def row(timing: Timing, name: str | None = None) -> BenchmarkRow:
+        return BenchmarkRow(
+            f"{benchmark.id}/{name or timing.algo}", benchmark, checks[timing.algo], timing
+        )
 
     for result in results:
         hidden = benchmark.fastest and passed and result.outcome not in FAILURES
@@ -75,7 +77,7 @@ def measure(checker: Checker, benchmark: Benchmark, plan: Plan) -> Iterator[Row]
 
 
 def _timings(
-    checker: Checker, benchmark: Benchmark, names: Sequence[str], plan: Plan
+    checker: WorkerClient, benchmark: Benchmark, names: Sequence[str], plan: Plan
 ) -> Iterator[Timing]:
     """One for each name. A crash or a hang costs only that algorithm's."""
     pending = list(names)

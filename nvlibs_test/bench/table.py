@@ -1,13 +1,13 @@
 """Benchmark rows for a terminal, one line at a time."""
 
-from nvlibs_test.bench.measure import FASTEST, Row
-from nvlibs_test.cases.textproto import printable
+from nvlibs_test.bench.measure import FASTEST, BenchmarkRow
+from nvlibs_test.schema.textproto import printable
 
 _LINE = "{:>10} {:>7} {:>9} {:>8} {:>10}  {}"
 HEADER = _LINE.format("median", "spread", "TFLOP/s", "GB/s", "workspace", "benchmark")
 
 
-def line(row: Row) -> str:
+def line(row: BenchmarkRow) -> str:
     timing = row.timing
     if not timing.samples:
         return printable(_LINE.format(timing.outcome, *"----", f"{row.name}: {timing.reason}"))

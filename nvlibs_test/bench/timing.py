@@ -8,15 +8,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from nvlibs_test.backends.api import Algorithm
 from nvlibs_test.bench.timers import timer_for
-from nvlibs_test.cases.item import Item
-from nvlibs_test.checks.attempt import Attempt
-from nvlibs_test.checks.errors import explain_error
-from nvlibs_test.checks.harness import Harness
-from nvlibs_test.checks.result import Outcome
-from nvlibs_test.checks.settings import SETUP_SECONDS
-from nvlibs_test.checks.stage import Stage
+from nvlibs_test.checks.call_buffers import CallBuffers
+from nvlibs_test.checks.engine import CheckEngine
+from nvlibs_test.checks.errors import explain_error, own_code
+from nvlibs_test.core.backend import Algorithm
+from nvlibs_test.core.item import Item
+from nvlibs_test.core.row import Outcome
+from nvlibs_test.core.settings import SETUP_SECONDS
 
 _MAX_ITERATIONS = 10_000
 
@@ -54,50 +53,55 @@ class Timing:
         return statistics.stdev(seconds) / statistics.fmean(seconds) if len(seconds) > 1 else None
 
 
-def describe_timer(harness: Harness, plan: Plan) -> Iterator[tuple[str, str]]:
-    timer = timer_for(plan.timing, harness.memory)
+def describe_timer(engine: CheckEngine, plan: Plan) -> Iterator[tuple[str, str]]:
+    timer = timer_for(plan.timing, engine.memory)
     yield timer.name, timer.note
 
 
 def time_algorithms(
-    harness: Harness, item: Item, names: Sequence[str], plan: Plan
+    engine: CheckEngine, item: Item, names: Sequence[str], plan: Plan
 ) -> Iterator[Timing]:
     """Stops after an error, which may have spoiled the buffers."""
-    stage, trial, name = None, None, names[0]
+    buffers, loaded, name = None, None, names[0]
     try:
-        algorithms = {algorithm.name: algorithm for algorithm in harness.algorithms(item)}
+        algorithms = {algorithm.name: algorithm for algorithm in engine.algorithms(item)}
         for name in names:
-            algorithm = algorithms[name]
-            attempt = Attempt(item, algorithm, harness.settings)
-            if stage is None or attempt.pending[0].trial != trial:
-                stage, trial = None, attempt.pending[0].trial  # Frees the last one first.
-                stage = harness.stage(trial)
-            timing = _time(harness, item, algorithm, stage, plan)
+            judgement = engine.judgement(item, algorithms[name])
+            first = judgement.pending.pop(0)
+            if buffers is None or loaded is None or not first.shares_data_with(loaded):
+                buffers = None  # Frees the last ones first.
+                buffers, loaded = engine.buffers(first), first
+            timing = _time(engine, item, algorithms[name], buffers, plan)
             # The result, the operands and every guard zone must have survived the repeated calls.
-            attempt.judge_last_call(stage)
+            with own_code():
+                judgement.add(buffers.expected, first, buffers.collect())
+            if failure := judgement.mismatch or judgement.gross_error:
+                raise failure
             yield timing
     except Exception as error:
         outcome, fields = explain_error(error)
         yield Timing(name, outcome, f"while being timed: {fields['reason']}")
 
 
-def _time(harness: Harness, item: Item, algorithm: Algorithm, stage: Stage, plan: Plan) -> Timing:
-    timer = timer_for(plan.timing, harness.memory)
-    with harness.watch(algorithm.name, SETUP_SECONDS):
-        kernel = harness.backend.prepare(item.problem, algorithm)
-    call = stage.new_call(algorithm.workspace_bytes)
+def _time(
+    engine: CheckEngine, item: Item, algorithm: Algorithm, buffers: CallBuffers, plan: Plan
+) -> Timing:
+    timer = timer_for(plan.timing, engine.memory)
+    with engine.watch(algorithm.name, SETUP_SECONDS):
+        kernel = engine.backend.prepare(item.problem, algorithm)
+    call = buffers.new_call(algorithm.workspace_bytes)
     # A result that is added to itself call after call would overflow, or sink into subnormals.
-    accumulates = bool(getattr(getattr(item.problem, "conv", item.problem), "beta", 0))
+    accumulates = item.problem.reads_old_result
 
     def repetition(count: int) -> tuple[Sample, float]:
         """Also returns the host's time for it all."""
         seconds = cpu = 0.0
-        limit = harness.timeout(item.problem) + count * expected * 10
-        with harness.watch(algorithm.name, limit):
+        limit = engine.timeout(item.problem) + count * expected * 10
+        with engine.watch(algorithm.name, limit):
             start = time.perf_counter()
             for batch in [1] * count if accumulates else [count]:
-                stage.restore_result()  # Or an earlier call's would pass for these calls'.
-                harness.memory.synchronize()
+                buffers.restore_result()  # Or an earlier call's would pass for these calls'.
+                engine.memory.synchronize()
                 cpu -= time.process_time()
                 seconds += timer.seconds(functools.partial(kernel, call), batch)
                 cpu += time.process_time()

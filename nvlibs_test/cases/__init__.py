@@ -1,1 +1,1 @@
-"""From text to validated, frozen problems. No protobuf object leaves this package."""
+"""From text to named, validated items, and back."""

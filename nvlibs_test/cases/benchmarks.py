@@ -4,21 +4,16 @@ import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from nvlibs_test.arrays import FLOAT
-from nvlibs_test.cases import conv_config, loader
-from nvlibs_test.cases.errors import BadInput, InvalidProblem, near_miss
-from nvlibs_test.cases.item import Item
+from nvlibs_test.cases import loader
 from nvlibs_test.cases.loader import CaseFile
-from nvlibs_test.cases.outline import blame
-from nvlibs_test.cases.tensor import shape_text
-from nvlibs_test.cases.tensor_config import read_tensor
-from nvlibs_test.cases.textproto import located, parse, printable, unknown_enums
-from nvlibs_test.cases.transform import TransformProblem
-from nvlibs_test.proto import nvlibs_test_pb2 as pb
-
-_KINDS = ("convolution_benchmark", "transform_benchmark")
+from nvlibs_test.core.errors import BadInput, InvalidProblem, near_miss
+from nvlibs_test.core.item import Item
+from nvlibs_test.ops.operation import Config, ConfigKind
+from nvlibs_test.ops.registry import BENCHMARK_KINDS
+from nvlibs_test.schema import nvlibs_test_pb2 as pb
+from nvlibs_test.schema.outline import blame
+from nvlibs_test.schema.textproto import located, parse, printable, unknown_enums
 
 
 @dataclass(frozen=True)
@@ -46,17 +41,13 @@ def load_benchmark_text(text: str, file: str = "<text>", stem: str = "text") -> 
     message = pb.Benchmarks()
     root = parse(text, message, file)
     configs = [
-        pair
-        for kind in _KINDS
-        for pair in zip(root.messages.get(kind, ()), getattr(message, kind), strict=True)
+        (node, config, kind)
+        for name, kind in BENCHMARK_KINDS.items()
+        for node, config in zip(root.messages.get(name, ()), getattr(message, name), strict=True)
     ]
     loaded, ids, errors = CaseFile(file), loader.UniqueNames(), []
-    for node, config in sorted(configs, key=lambda pair: pair[0].line):
-        is_conv = isinstance(config, pb.ConvolutionConfig)
-        shapes = (
-            conv_config.default_label(config) if is_conv else shape_text(config.input.dimension)
-        )
-        label = printable(config.label or shapes)
+    for node, config, kind in sorted(configs, key=lambda entry: entry[0].line):
+        label = printable(config.label or kind.default_label(config))
         try:
             loaded.items += [
                 dataclasses.replace(
@@ -67,31 +58,21 @@ def load_benchmark_text(text: str, file: str = "<text>", stem: str = "text") -> 
                     line=node.line,
                     disabled=label.startswith("DISABLED_"),
                 )
-                for benchmark in _read(config)
+                for benchmark in _read(kind, config)
             ]
         except InvalidProblem as error:
             errors.append(located(file, blame(error.fields, [node]), label, str(error)))
-        for path, warning in conv_config.warnings(config) if is_conv else ():
+        for path, warning in kind.warnings(config):
             loaded.warnings.append(located(file, blame([path], [node]), label, warning))
     if errors:
         raise BadInput("\n".join(errors))
     return loaded
 
 
-def _read(config: Any) -> list[Benchmark]:
-    for path, cause in unknown_enums(config):
+def _read(kind: ConfigKind, config: Config) -> list[Benchmark]:
+    for path, cause in unknown_enums(config):  # Before find_algo's value moves to another field.
         raise InvalidProblem(cause, path)
-    if isinstance(config, pb.TransformConfig):
-        x = read_tensor(config.input, "input", FLOAT, "NCHW")
-        if not config.output.dimension:
-            config.output.dimension.extend(x.shape)
-        return [
-            Benchmark(TransformProblem(x, read_tensor(config.output, "output", x.dtype, "NCHW")))
-        ]
-    if fastest := config.HasField("find_algo"):
+    fastest = "find_algo" in config.DESCRIPTOR.fields_by_name and config.HasField("find_algo")
+    if fastest:
         config.all_algos = config.find_algo
-    tolerance = config.tolerance if config.HasField("tolerance") else None
-    return [
-        Benchmark(**{**vars(item), "tolerance": tolerance}, fastest=fastest)
-        for item in conv_config.read_items(config)
-    ]
+    return [Benchmark(**vars(item), fastest=fastest) for item in loader.read_items(kind, config)]

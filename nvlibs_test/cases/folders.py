@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import NoReturn
 
-from nvlibs_test.cases.errors import BadInput
+from nvlibs_test.core.errors import BadInput
 
 SUFFIXES = (".textproto", ".txtpb", ".textpb", ".pbtxt")
 

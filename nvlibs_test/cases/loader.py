@@ -11,17 +11,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from nvlibs_test.cases import conv_config, pool_config
-from nvlibs_test.cases.errors import BadInput, InvalidProblem, WrongKind, near_miss
 from nvlibs_test.cases.folders import case_files
-from nvlibs_test.cases.item import Item
-from nvlibs_test.cases.merge import merged
-from nvlibs_test.cases.outline import Node, blame
-from nvlibs_test.cases.textproto import located, parse, printable, read_text, unknown_enums
-from nvlibs_test.proto import nvlibs_test_pb2 as pb
+from nvlibs_test.core.errors import BadInput, InvalidProblem, WrongKind, near_miss
+from nvlibs_test.core.item import Item
+from nvlibs_test.ops.operation import Config, ConfigKind
+from nvlibs_test.ops.registry import TEST_KINDS, operation_for
+from nvlibs_test.schema import nvlibs_test_pb2 as pb
+from nvlibs_test.schema.merge import merged
+from nvlibs_test.schema.outline import Node, blame
+from nvlibs_test.schema.textproto import located, parse, printable, read_text, unknown_enums
 
-# For each field of Tests, the module that reads and writes its configs.
-CONFIG_MODULES: dict[str, Any] = {"convolution_test": conv_config, "pooling_test": pool_config}
 _DISABLED = "DISABLED_"
 _MAX_ERRORS_SHOWN = 50
 
@@ -113,17 +112,17 @@ def load_text(text: str, file: str = "<text>", stem: str = "text") -> CaseFile:
     tests = pb.Tests()
     root = parse(text, tests, file)
     cases = [
-        (node, case, module)
-        for kind, module in CONFIG_MODULES.items()
-        for node, case in zip(root.messages.get(kind, ()), getattr(tests, kind), strict=True)
+        (node, case, kind)
+        for name, kind in TEST_KINDS.items()
+        for node, case in zip(root.messages.get(name, ()), getattr(tests, name), strict=True)
     ]
     loaded, labels, errors = CaseFile(file), UniqueNames(), []
     ids = UniqueNames()  # Labels may hold slashes, so x/y with z and x with y/z would be alike.
-    for node, case, module in sorted(cases, key=lambda entry: entry[0].line):
-        label = case.reference.label or module.default_label(case.reference)
+    for node, case, kind in sorted(cases, key=lambda entry: entry[0].line):
+        label = case.reference.label or kind.default_label(case.reference)
         prefix = f"{printable(stem)}/{labels.take(printable(label))}"
         try:
-            _load_case(case, node, module, label, prefix, ids, loaded)
+            _load_case(case, node, kind, label, prefix, ids, loaded)
         except BadInput as error:
             errors.append(str(error))
     if errors:
@@ -133,18 +132,22 @@ def load_text(text: str, file: str = "<text>", stem: str = "text") -> CaseFile:
 
 
 def _load_case(
-    case: Any, node: Node, module: Any, label: str, prefix: str, ids: UniqueNames, into: CaseFile
+    case: Any,
+    node: Node,
+    kind: ConfigKind,
+    label: str,
+    prefix: str,
+    ids: UniqueNames,
+    into: CaseFile,
 ) -> None:
     def message(fields: Iterable[str], nodes: list[Node], text: str) -> str:
         return located(into.path, blame(list(fields), nodes), printable(label), text)
 
     if not case.HasField("reference"):
         raise BadInput(message([], [node], "the case has no reference config"))
-    for name, config, nodes in _configs(case, node):
+    for name, config, nodes in _configs(case, node, kind):
         config_id = ids.take(f"{prefix}/{name}")
         try:
-            for path, cause in unknown_enums(config):
-                raise InvalidProblem(cause, path)
             into.items += [
                 dataclasses.replace(
                     item,
@@ -153,25 +156,35 @@ def _load_case(
                     file=into.path,
                     line=nodes[0].line,
                     values=_values(case),
-                    tolerance=config.tolerance if config.HasField("tolerance") else None,
                     disabled=label.startswith(_DISABLED) or name.startswith(_DISABLED),
                 )
-                for item in module.read_items(config)
+                for item in read_items(kind, config)
             ]
         except InvalidProblem as error:
             cause = str(error) if config is case.reference else f"{error} (in {name})"
             raise BadInput(message(error.fields, nodes, cause)) from None
-        into.warnings += [message([path], nodes, text) for path, text in module.warnings(config)]
+        into.warnings += [message([path], nodes, text) for path, text in kind.warnings(config)]
 
 
-def _configs(case: Any, node: Node) -> Iterator[tuple[str, Any, list[Node]]]:
+def read_items(kind: ConfigKind, config: Config) -> list[Item]:
+    """One item, not yet named, for each direction of a merged config. Raises InvalidProblem."""
+    for path, cause in unknown_enums(config):
+        raise InvalidProblem(cause, path)
+    problems = operation_for(kind, config).read(config)
+    options = kind.read_options(config)
+    if "tolerance" in config.DESCRIPTOR.fields_by_name and config.HasField("tolerance"):
+        options["tolerance"] = config.tolerance
+    return [Item(problem, **options) for problem in problems]
+
+
+def _configs(case: Any, node: Node, kind: ConfigKind) -> Iterator[tuple[str, Any, list[Node]]]:
     """Each config's name, its merged message, and the nodes that it comes from, nearest first."""
     names = UniqueNames()
     inherited = [node.messages["reference"][0], node]
     yield names.take("reference"), case.reference, inherited
     for number, (test, own) in enumerate(zip(case.test, node.messages.get("test", ())), 1):
         name = names.take(printable(test.label) or f"test{number}")
-        yield name, merged(case.reference, test), [own, *inherited]
+        yield name, merged(case.reference, test, kind.displaces), [own, *inherited]
 
 
 def _values(case: Any) -> tuple[float, float] | None:

@@ -1,1 +1,1 @@
-"""From a problem and a back end to results: data, guarded buffers, bounds, comparison."""
+"""From one item and one back end to a row for each algorithm."""

@@ -9,32 +9,19 @@ import functools
 
 import numpy as np
 
-from nvlibs_test.arrays import (
-    BFLOAT16,
-    DOUBLE,
-    FLOAT,
-    HALF,
-    INT8,
-    INT32,
-    UINT8,
-    Array,
-    DType,
-    bits,
-    from_vectors,
-    is_integer,
-    module_of,
-    to_host,
-    to_vectors,
-)
-from nvlibs_test.cases.tensor import Tensor
-from nvlibs_test.checks.data import Distribution, fill
 from nvlibs_test.checks.memory import ALIGNMENT, Memory, tensor_view
-from nvlibs_test.checks.result import CheckFailed
+from nvlibs_test.core.arrays import Array, bits, from_vectors, module_of, to_host, to_vectors
+from nvlibs_test.core.element_types import (
+    ELEMENT_TYPES,
+    HALF,
+    DType,
+    is_integer,
+)
+from nvlibs_test.core.row import CheckFailed
+from nvlibs_test.core.tensor import Tensor
+from nvlibs_test.numerics.data import Distribution, fill
 
 _NAN_BYTE = 0xFF  # Repeated, it is a NaN in every floating-point type.
-# A result starts as a NaN of its own, which tells an unwritten element from a stray read.
-UNWRITTEN = {HALF: 0x7E5A, BFLOAT16: 0x7FDA, FLOAT: 0x7FDA5A5A, DOUBLE: 0x7FFA5A5A5A5A5A5A}
-UNWRITTEN |= {INT8: 0xA5, UINT8: 0xA5, INT32: 0xA5A5A5A5}
 # A guard spans one step along the outermost axis, within these bounds in bytes.
 _MIN_GUARD, _MAX_GUARD = 4096, 1 << 20
 _WORKSPACE_GUARD = 1 << 16
@@ -99,7 +86,7 @@ class TensorBuffer:
             return
         for span in self._guarded:
             self._memory.write(self._live[span], self._image[span])
-        bits(self.array).fill(UNWRITTEN[self._tensor.dtype])
+        bits(self.array).fill(ELEMENT_TYPES[self._tensor.dtype].poison)
 
     def check_unchanged(self) -> None:
         """For an operand. Puts it right again, so that the next algorithm is not blamed."""

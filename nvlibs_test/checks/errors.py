@@ -5,9 +5,8 @@ import traceback
 from collections.abc import Iterator
 from typing import Any
 
-from nvlibs_test.backends.api import DeviceLost, KernelError, Unavailable, Unsupported
-from nvlibs_test.backends.emulation import WrongShape
-from nvlibs_test.checks.result import CheckFailed, Outcome
+from nvlibs_test.core.backend import DeviceLost, KernelError, Unavailable, Unsupported, WrongShape
+from nvlibs_test.core.row import CheckFailed, Outcome
 
 
 class InternalError(Exception):

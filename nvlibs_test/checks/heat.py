@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nvlibs_test.arrays import Array, Shape
+from nvlibs_test.core.arrays import Array, Shape
 
 _MAX_CELLS = 24  # Along each axis.
 _LEVELS = 9

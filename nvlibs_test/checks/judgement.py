@@ -1,18 +1,16 @@
-"""What the results of one algorithm's passes, taken together, say of its values."""
+"""Decides, from the results of its passes, whether one algorithm's values are right."""
 
 import math
 from typing import Any
 
-from nvlibs_test.arrays import Array
-from nvlibs_test.backends.api import Algorithm
-from nvlibs_test.cases.item import Item
-from nvlibs_test.checks.blank import blank_values, describe_blank
-from nvlibs_test.checks.mismatch import finite
-from nvlibs_test.checks.result import CheckFailed
-from nvlibs_test.checks.settings import Settings
-from nvlibs_test.checks.stage import Measure, Stage
-from nvlibs_test.checks.trial import Bound, Pass
+from nvlibs_test.checks.mismatch import describe_mismatch, finite
 from nvlibs_test.checks.widening import Widening
+from nvlibs_test.core.arrays import Array
+from nvlibs_test.core.problem import Problem
+from nvlibs_test.core.row import CheckFailed
+from nvlibs_test.numerics.blanks import describe_blank
+from nvlibs_test.numerics.compare import ExpectedResult, Measure
+from nvlibs_test.numerics.passes import Criteria, Pass
 
 _COARSE_LEEWAY = 4  # Errors this many times a coarse bound fail, whatever the exact pass says.
 # A usable result has a norm within this factor of the reference's, and this much correlation.
@@ -23,37 +21,44 @@ _MIN_ELEMENTS_FOR_A_NORM = 8  # Fewer could all be near zero by chance.
 class Judgement:
     """`pending` holds the passes still to run, and `fields` what the row is to say of them."""
 
-    def __init__(self, item: Item, algorithm: Algorithm, settings: Settings) -> None:
-        self._widening = Widening(item, algorithm, settings)
+    def __init__(self, problem: Problem, criteria: Criteria) -> None:
+        self.algorithm = algorithm = criteria.algorithm
+        self._widening = Widening(problem, criteria)
         self._may_widen = bool(algorithm.wider)
-        self._keeps_upstreams_verdict = settings.tolerance == "upstream"
+        self._keeps_upstreams_verdict = criteria.upstream
         self.pending = list(self._widening.kind.passes)
         self.fields: dict[str, Any] = {"numerics": algorithm.numerics.declared(), "wrong": {}}
         self._decided = False  # Whether a pass has judged the values conclusively.
-        self._blanks = blank_values(item.problem)  # Those that no conclusive pass has ruled out.
+        self._blanks = problem.blank_values  # Those that no conclusive pass has ruled out.
         self.mismatch: CheckFailed | None = None  # Of the first pass that failed.
         self.gross_error: CheckFailed | None = None  # Of a pass that is too coarse to fail at once.
+        self.irreproducible: CheckFailed | None = None  # Two runs that had to agree did not.
+        self.seconds = dict.fromkeys(("data", "kernel", "reference", "comparison"), 0.0)
         # A failure that a transform was assumed to explain, until integers show that there is one.
         self._unconfirmed: CheckFailed | None = None
 
-    def add(self, stage: Stage, current: Pass, result: Array) -> None:
-        trial, bound = current
-        measure = stage.measure(result, bound, self._blanks)
+    def add(self, expected: ExpectedResult, current: Pass, result: Array) -> None:
+        bound = current.bound
+        measure = expected.measure(result, bound, self._blanks)
         missed = not (measure.distance <= bound.tolerance or measure.overflows)
         if missed and self._may_widen and not self.mismatch:
-            if trial.name == "exact" and self._widen_for_integers(stage, current, result, measure):
+            if current.name == "exact" and self._widen_for_integers(
+                expected, current, result, measure
+            ):
                 return
-            if trial.name == "rounding" and self._widen_for_rounding(stage, bound, result):
+            if current.name == "rounding" and self._widen_for_rounding(expected, current, result):
                 bound = self._widening.kind.passes[0].bound
-                measure, missed = stage.measure(result, bound, self._blanks), False
+                measure, missed = expected.measure(result, bound, self._blanks), False
         if missed and bound.coarse and self.pending:  # The exact pass speaks first.
             missed = False
             if not measure.distance <= _COARSE_LEEWAY * bound.tolerance:
-                self.gross_error = self._noted(trial.name, stage.explain(result, bound))
+                self.gross_error = self._noted(
+                    current.name, describe_mismatch(current, expected, result, bound)
+                )
         inconclusive = bound.coarse or measure.overflows
-        field = "exact" if trial.name == "exact" else "rounding"
+        field = "exact" if current.name == "exact" else "rounding"
         if missed:
-            failure = self._noted(trial.name, stage.explain(result, bound))
+            failure = self._noted(current.name, describe_mismatch(current, expected, result, bound))
             self.mismatch = self.mismatch or failure
             self.fields[field] = "failed"
             return
@@ -61,10 +66,12 @@ class Judgement:
             self.fields[field] = "inconclusive" if inconclusive else "passed"
         if not inconclusive:
             self._decided = True
-            self._blanks = frozenset(v for v in self._blanks if not stage.rejects(bound, v))
-        elif trial.name == "rounding" and all(later.coarse for _, later in self.pending):
-            self.gross_error = self.gross_error or self._unusable(stage, bound, result, measure)
-        if trial.name != "exact" or "tolerance" not in self.fields:
+            self._blanks = frozenset(v for v in self._blanks if not expected.rejects(bound, v))
+        elif current.name == "rounding" and all(later.bound.coarse for later in self.pending):
+            self.gross_error = self.gross_error or self._unusable(
+                expected, current, result, measure
+            )
+        if current.name != "exact" or "tolerance" not in self.fields:
             distance = max(measure.distance, self.fields.get("distance") or 0)
             self.fields |= {"distance": finite(distance), "tolerance": finite(bound.tolerance)}
 
@@ -82,8 +89,7 @@ class Judgement:
         if self._blanks and self._keeps_upstreams_verdict:
             self.fields["zeros_pass"] = True
         elif self._blanks:
-            blank = describe_blank(min(self._blanks, key=abs))
-            return f"no fault seen, but {blank} would pass this case too"
+            return f"no fault seen, but {describe_blank(self._blanks)} would pass this case too"
         return None
 
     def _noted(self, name: str, failure: CheckFailed) -> CheckFailed:
@@ -92,7 +98,7 @@ class Judgement:
         return failure
 
     def _unusable(
-        self, stage: Stage, bound: Bound, result: Array, measure: Measure
+        self, expected: ExpectedResult, current: Pass, result: Array, measure: Measure
     ) -> CheckFailed | None:
         """No declaration excuses a result that bears no likeness to the reference.
 
@@ -101,36 +107,36 @@ class Judgement:
         plain = self._widening.undeclared().passes[0].bound
         if plain.coarse or plain.overflows(measure.peak) or result.size < _MIN_ELEMENTS_FOR_A_NORM:
             return None
-        residual = stage.residual(result, bound)
+        residual = expected.residual(result, current.bound)
         size, correlation = residual.norm_ratio, residual.correlation
         if measure.overflows and not math.isfinite(size):
             return None  # The declared types may overflow on this data.
         if 1 / _USABLE_SIZE <= size <= _USABLE_SIZE and correlation >= _USABLE_CORRELATION:
             return None
-        failure = self._noted("rounding", stage.explain(result, plain))
+        failure = self._noted("rounding", describe_mismatch(current, expected, result, plain))
         return CheckFailed(
             reason=f"the result is unusable whatever was declared: its norm is {size:.3g} times the"
             f" reference's, and their correlation is {correlation:.2f}; {failure}",
             **failure.fields,
         )
 
-    def _widen_for_rounding(self, stage: Stage, bound: Bound, result: Array) -> bool:
+    def _widen_for_rounding(self, expected: ExpectedResult, current: Pass, result: Array) -> bool:
         widening = self._widening
-        if not widening.explain_rounding(stage, result):
+        if not widening.explain_rounding(expected, result):
             return False
         if widening.kind.blurs_integers:  # The dense exact pass stays, to look for that blur.
-            self._unconfirmed = stage.explain(result, bound)
+            self._unconfirmed = describe_mismatch(current, expected, result, current.bound)
         else:
             self.pending = widening.kind.passes[1:]
         self._note_wider_numerics()
         return True
 
     def _widen_for_integers(
-        self, stage: Stage, current: Pass, result: Array, measure: Measure
+        self, expected: ExpectedResult, current: Pass, result: Array, measure: Measure
     ) -> bool:
         """Where a transform explains the errors, its own exact passes take this one's place."""
         widening = self._widening
-        if not widening.explain_integers(stage, current, result, measure):
+        if not widening.explain_integers(expected, current, result, measure):
             return False
         self._unconfirmed = None
         self.fields["exact"] = "inconclusive"

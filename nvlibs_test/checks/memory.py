@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from nvlibs_test.arrays import Array, module_of
-from nvlibs_test.backends.api import Backend, DeviceLost, Unavailable
-from nvlibs_test.cases.tensor import Tensor
+from nvlibs_test.core.arrays import Array, module_of
+from nvlibs_test.core.backend import Backend, DeviceLost, Unavailable
+from nvlibs_test.core.tensor import Tensor
 
 ALIGNMENT = 256  # Bytes. With less, libraries hide their fastest kernels.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3

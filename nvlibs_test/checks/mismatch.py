@@ -5,19 +5,31 @@ from typing import Any
 
 import numpy as np
 
-from nvlibs_test.arrays import DOUBLE, Array, Box, bits, is_integer, to_host
-from nvlibs_test.cases.item import Problem
-from nvlibs_test.checks.buffers import UNWRITTEN
 from nvlibs_test.checks.heat import HeatMaps
-from nvlibs_test.checks.result import CheckFailed
-from nvlibs_test.checks.upstream import WORST_SHOWN
+from nvlibs_test.core.arrays import Array, Box, bits, to_host
+from nvlibs_test.core.element_types import DOUBLE, ELEMENT_TYPES, is_integer
+from nvlibs_test.core.problem import Problem
+from nvlibs_test.core.row import CheckFailed
+from nvlibs_test.numerics.compare import ExpectedResult
+from nvlibs_test.numerics.passes import Bound, Pass
+from nvlibs_test.numerics.upstream import WORST_SHOWN
 
-_SPATIAL_NAMES = ("depth", "row", "column")
 _MAX_LISTED = 6
 _MAX_BORDER = 3  # Elements this close to an edge count as its border.
 
 
-class Mismatch:
+def describe_mismatch(
+    one: Pass, expected: ExpectedResult, result: Array, bound: Bound
+) -> CheckFailed:
+    """The failure of a result whose distance is past the tolerance of `bound`."""
+    mismatch = _Mismatch(one.problem, bound.tolerance)
+    with np.errstate(all="ignore"):
+        for box, values, distances in expected.compared(result, bound):
+            mismatch.add(box, result[box], values, distances)
+    return mismatch.failure(one.name, one.about)
+
+
+class _Mismatch:
     """Collects the wrong elements of a result, block by block."""
 
     def __init__(self, problem: Problem, tolerance: float) -> None:
@@ -38,7 +50,7 @@ class Mismatch:
         raw = to_host(bits(result))[local]
         found, wanted = raw.view(dtype).astype(DOUBLE), to_host(expected)[local]
         self._count += raw.size
-        self._unwritten += int((raw == UNWRITTEN[dtype]).sum())
+        self._unwritten += int((raw == ELEMENT_TYPES[dtype].poison).sum())
         self._nans += int(np.isnan(found).sum())
 
         at = [index + span.start for index, span in zip(local, box)]
@@ -54,7 +66,7 @@ class Mismatch:
             self._worst.append((float(sizes[i]), index, float(found[i]), float(wanted[i])))
         self._worst = sorted(self._worst, key=lambda w: (-w[0], w[1]))[:WORST_SHOWN]
 
-    def failure(self, check: str, about: str = "on small integers") -> CheckFailed:
+    def failure(self, check: str, about: str) -> CheckFailed:
         """`check` names the pass, unless poison shows a more specific cause."""
         name, total = self._problem.result_name, self._problem.result.size
         distance = self._worst[0][0]
@@ -88,7 +100,7 @@ class Mismatch:
             "count": self._count,
             "shape": list(self._shape),
             "clusters": clusters,
-            "heat": self._heat.planes(self._axis_names()),
+            "heat": self._heat.planes(self._problem.result_axis_names),
             "worst": [
                 {"index": i, "found": finite(f), "expected": finite(e), "distance": finite(d)}
                 for d, i, f, e in self._worst
@@ -103,18 +115,12 @@ class Mismatch:
             details="\n".join([f"where: {'; '.join(clusters)}", *lines]),
         )
 
-    def _axis_names(self) -> tuple[str, ...]:
-        is_filter = self._problem.result_name == "w"
-        names = ("output channel", "input channel") if is_filter else ("image", "channel")
-        return names + _SPATIAL_NAMES[5 - len(self._shape) :]
-
     def _clusters(self) -> list[str]:
-        is_filter, names = self._problem.result_name == "w", self._axis_names()
+        names = self._problem.result_axis_names
         found = [text for name, hit in zip(names, self._hit) if (text := _axis_cluster(name, hit))]
 
-        channels = self._hit[0 if is_filter else 1]
-        groups = getattr(self._problem, "groups", 1)
-        touched = np.flatnonzero(channels.reshape(groups, -1).any(axis=1))
+        axis, groups = self._problem.result_groups
+        touched = np.flatnonzero(self._hit[axis].reshape(groups, -1).any(axis=1))
         if groups > 1 and touched.size == 1:
             found.append(f"only group {touched[0]} of {groups}")
         inner = min(((size - 1) // 2 for size in self._shape[2:] if size > 1), default=0)

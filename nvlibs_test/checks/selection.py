@@ -4,8 +4,9 @@ import dataclasses
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from nvlibs_test.backends.api import Algorithm, Backend, Unsupported
-from nvlibs_test.cases.item import Item, Problem
+from nvlibs_test.core.backend import Algorithm, Backend, Unsupported
+from nvlibs_test.core.item import Item
+from nvlibs_test.core.problem import Problem
 
 
 def offered(

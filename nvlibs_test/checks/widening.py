@@ -8,15 +8,15 @@ import dataclasses
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nvlibs_test.arrays import FLOAT, Array, convert, module_of
-from nvlibs_test.backends.api import Algorithm, Numerics
-from nvlibs_test.cases.item import Item
-from nvlibs_test.checks.bounds import COARSE
-from nvlibs_test.checks.operations import OPERATIONS
-from nvlibs_test.checks.residual import Residual
-from nvlibs_test.checks.settings import Settings
-from nvlibs_test.checks.stage import Measure, Stage
-from nvlibs_test.checks.trial import Pass
+from nvlibs_test.core.arrays import Array, convert, module_of
+from nvlibs_test.core.backend import Numerics
+from nvlibs_test.core.element_types import FLOAT
+from nvlibs_test.core.problem import Problem
+from nvlibs_test.numerics.bounds import COARSE
+from nvlibs_test.numerics.compare import ExpectedResult, Measure
+from nvlibs_test.numerics.passes import Criteria, Pass
+from nvlibs_test.numerics.residual import Residual
+from nvlibs_test.ops.registry import operation_of
 
 _UNCHECKED = 0.01  # The most noise, over the largest result, of a kind that has no exact pass.
 _FAINT = 0.05  # Noise this small is rounded away in most elements of a 16-bit result.
@@ -39,26 +39,29 @@ class Kind(NamedTuple):
 class Widening:
     """`kind` starts as the algorithm's own numerics, and only ever moves along its `wider` ones."""
 
-    def __init__(self, item: Item, algorithm: Algorithm, settings: Settings) -> None:
-        self._item, self._algorithm, self._settings = item, algorithm, settings
-        self.kind = self._kind_of(algorithm.numerics)
+    def __init__(self, problem: Problem, criteria: Criteria) -> None:
+        self._problem, self._criteria, self._algorithm = problem, criteria, criteria.algorithm
+        self.kind = self._kind_of(self._algorithm.numerics)
 
-    def explain_rounding(self, stage: Stage, result: Array) -> bool:
+    def explain_rounding(self, expected: ExpectedResult, result: Array) -> bool:
         """Moves to the first kind whose bound a result of the first pass meets, if there is one."""
         # On data with no mean, honest rounding has no bias. On other data a narrow sum can stall.
-        if self._item.values is None and _biased(stage.residual(result, self.kind.passes[0].bound)):
+        zero_mean = self._criteria.data.bounds is None
+        if zero_mean and _biased(expected.residual(result, self.kind.passes[0].bound)):
             return False
         for kind in self._remaining_kinds():
             bound = kind.passes[0].bound
-            measure = stage.measure(result, bound)
+            measure = expected.measure(result, bound)
             if measure.distance <= bound.tolerance or measure.overflows:
                 self.kind = kind
                 return True
         return False
 
-    def explain_integers(self, stage: Stage, failed: Pass, result: Array, measure: Measure) -> bool:
+    def explain_integers(
+        self, expected: ExpectedResult, failed: Pass, result: Array, measure: Measure
+    ) -> bool:
         """Moves to the first transform whose noise the errors of an exact pass may be, if any."""
-        if not _looks_like_noise(stage, failed, result, measure):
+        if not _looks_like_noise(expected, failed, result, measure):
             return False
         for kind in self._remaining_kinds():
             rounding, *exact = kind.passes
@@ -78,16 +81,18 @@ class Widening:
 
     def _kind_of(self, numerics: Numerics) -> Kind:
         algorithm = dataclasses.replace(self._algorithm, numerics=numerics)
-        operation = OPERATIONS[self._item.problem.operation]
-        return Kind(numerics, operation.passes(self._item, algorithm, self._settings))
+        criteria = dataclasses.replace(self._criteria, algorithm=algorithm)
+        return Kind(numerics, operation_of(self._problem).passes(self._problem, criteria))
 
 
-def _looks_like_noise(stage: Stage, failed: Pass, result: Array, measure: Measure) -> bool:
+def _looks_like_noise(
+    expected: ExpectedResult, failed: Pass, result: Array, measure: Measure
+) -> bool:
     """A transform's errors have fractions, touch many elements, and follow no pattern."""
     values = convert(result, FLOAT)
     if bool((values == module_of(values).rint(values)).all()):
         return False  # A dropped or misplaced product leaves whole numbers.
-    residual = stage.residual(result, failed.bound)
+    residual = expected.residual(result, failed.bound)
     spread = measure.distance <= _FAINT or residual.share_differing >= _MIN_SHARE
     return spread and not _biased(residual)
 

@@ -5,18 +5,18 @@ import sys
 from collections.abc import Iterator
 from typing import Literal, TypeAlias
 
-from nvlibs_test.backends.api import Algorithm, Numerics
-from nvlibs_test.cases.errors import BadInput
-from nvlibs_test.cases.item import Item
 from nvlibs_test.cases.loader import load_paths
+from nvlibs_test.checks.engine import CheckEngine
 from nvlibs_test.checks.errors import explain_error
-from nvlibs_test.checks.harness import Harness
-from nvlibs_test.checks.result import NO_ALGORITHM
 from nvlibs_test.checks.selection import no_match
-from nvlibs_test.runner import algo_globs
-from nvlibs_test.runner.checker import Checker
-from nvlibs_test.runner.flags import add_settings_flags, settings_from
-from nvlibs_test.runner.process import WorkerLost
+from nvlibs_test.core.backend import Algorithm, Numerics
+from nvlibs_test.core.errors import BadInput
+from nvlibs_test.core.flags import add_settings_flags, settings_from
+from nvlibs_test.core.item import Item
+from nvlibs_test.core.row import NO_ALGORITHM
+from nvlibs_test.plugin import algo_globs
+from nvlibs_test.worker.client import WorkerClient
+from nvlibs_test.worker.process import WorkerLost
 
 _Kind: TypeAlias = Literal["usable", "refused", "error"]
 _NOTHING_LISTED = 5
@@ -32,7 +32,7 @@ def main(arguments: argparse.Namespace) -> int:
     items = [item for file in load_paths(arguments.files) for item in file.items]
     settings = settings_from(arguments)
     kinds: set[_Kind] = set()
-    with Checker(settings) as checker:
+    with WorkerClient(settings) as checker:
         for item in items:
             try:
                 lines = list(checker.run(_lines, item))
@@ -55,9 +55,9 @@ def main(arguments: argparse.Namespace) -> int:
     return _NOTHING_LISTED
 
 
-def _lines(harness: Harness, item: Item) -> Iterator[tuple[str, _Kind]]:
+def _lines(engine: CheckEngine, item: Item) -> Iterator[tuple[str, _Kind]]:
     try:
-        algorithms = harness.algorithms(item)
+        algorithms = engine.algorithms(item)
     except Exception as error:
         outcome, fields = explain_error(error)
         line = f"{NO_ALGORITHM}  {outcome}: {fields['reason']}"

@@ -4,10 +4,10 @@ import argparse
 from collections.abc import Iterator
 
 from nvlibs_test.backends.registry import known_backends, resolve_auto
-from nvlibs_test.cases.errors import BadInput
-from nvlibs_test.checks.harness import Harness
-from nvlibs_test.checks.settings import Settings
-from nvlibs_test.runner.checker import Checker
+from nvlibs_test.checks.engine import CheckEngine
+from nvlibs_test.core.errors import BadInput
+from nvlibs_test.core.settings import Settings
+from nvlibs_test.worker.client import WorkerClient
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +35,7 @@ def main(arguments: argparse.Namespace) -> int:
 
 def _status(name: str) -> str:
     """Each starts in a worker of its own, since some libraries clash in one process."""
-    with Checker(Settings(backend=name)) as checker:
+    with WorkerClient(Settings(backend=name)) as checker:
         facts, operations = checker.environment, ", ".join(checker.run(_operations))
     if checker.deaths:
         raise BadInput(f"back end {name} cannot end: {checker.deaths[0]}")
@@ -43,5 +43,5 @@ def _status(name: str) -> str:
     return f"{facts.get('version', 'available')}{device}: {operations}"
 
 
-def _operations(harness: Harness) -> Iterator[str]:
-    yield from harness.backend.operations
+def _operations(engine: CheckEngine) -> Iterator[str]:
+    yield from engine.backend.operations

@@ -11,7 +11,7 @@ from typing import cast
 from nvlibs_test.backends.registry import input_files
 from nvlibs_test.bench import table
 from nvlibs_test.bench.google_json import to_json
-from nvlibs_test.bench.measure import Row, measure
+from nvlibs_test.bench.measure import BenchmarkRow, measure
 from nvlibs_test.bench.timing import Plan, describe_timer
 from nvlibs_test.cases.benchmarks import (
     Benchmark,
@@ -19,14 +19,14 @@ from nvlibs_test.cases.benchmarks import (
     benchmark_suites,
     load_benchmark_paths,
 )
-from nvlibs_test.cases.errors import BadInput
-from nvlibs_test.checks.result import FAILURES
+from nvlibs_test.core.errors import BadInput
+from nvlibs_test.core.flags import add_settings_flags, number, settings_from
+from nvlibs_test.core.row import FAILURES
+from nvlibs_test.plugin import algo_globs
 from nvlibs_test.reporting.environment import describe_backend, environment
 from nvlibs_test.reporting.files import require_writable, write_atomically
-from nvlibs_test.runner import algo_globs
-from nvlibs_test.runner.checker import Checker
-from nvlibs_test.runner.flags import add_settings_flags, number, settings_from
-from nvlibs_test.runner.process import WorkerLost
+from nvlibs_test.worker.client import WorkerClient
+from nvlibs_test.worker.process import WorkerLost
 
 _INTERNAL_ERROR = 3
 _NOTHING_TIMED = 5
@@ -72,7 +72,7 @@ def main(arguments: argparse.Namespace) -> int:
     if arguments.output:
         kernel = input_files(settings.backend, settings.options)
         require_writable(arguments.output, [*{one.file for one in loaded}, *kernel])
-    with Checker(settings) as checker:
+    with WorkerClient(settings) as checker:
         rows = _run(checker, benchmarks, arguments)
         unseen = algo_globs.unmatched(settings.algos, {row.timing.algo for row in rows})
         unmatched = algo_globs.unoffered(unseen, loaded, checker)
@@ -90,7 +90,9 @@ def main(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _run(checker: Checker, benchmarks: list[Benchmark], arguments: argparse.Namespace) -> list[Row]:
+def _run(
+    checker: WorkerClient, benchmarks: list[Benchmark], arguments: argparse.Namespace
+) -> list[BenchmarkRow]:
     plan = Plan(arguments.timing, arguments.benchmark_repetitions, arguments.benchmark_min_time)
     as_json = arguments.benchmark_format == "json"
     console, rows = sys.stderr if as_json else sys.stdout, []

@@ -14,13 +14,13 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from nvlibs_test.backends.api import Unavailable
 from nvlibs_test.backends.cudnn.driver import query_gpu
 from nvlibs_test.backends.cudnn.extras import choose_extra, find_cudnn
 from nvlibs_test.backends.registry import has_nvidia_gpu
-from nvlibs_test.cases.errors import BadInput
+from nvlibs_test.core.backend import Unavailable
+from nvlibs_test.core.errors import BadInput
+from nvlibs_test.plugin import algo_globs
 from nvlibs_test.reporting.files import mark_as_earlier
-from nvlibs_test.runner import algo_globs
 
 _INTERRUPTED, _BAD_INPUT = 2, 4  # Exit statuses, as pytest gives them.
 _CUDNN_BACKENDS = ("cudnn", "cudnn-graph")

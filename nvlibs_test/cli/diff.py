@@ -4,14 +4,14 @@ import argparse
 import sys
 from pathlib import Path
 
-from nvlibs_test.cases.errors import BadInput
+from nvlibs_test.core.errors import BadInput
+from nvlibs_test.core.flags import number
 from nvlibs_test.reporting.bench_diff import Times, compare_times
 from nvlibs_test.reporting.changes import KINDS, Changes
 from nvlibs_test.reporting.diff import compare_reports
 from nvlibs_test.reporting.files import require_writable, write_atomically
 from nvlibs_test.reporting.markup import one_line
 from nvlibs_test.reporting.reading import as_report, json_files, read_json, runs, shard_differences
-from nvlibs_test.runner.flags import number
 
 _SHOWN = 8  # Rows of each kind, so that a diff fits a screen.
 _NOTHING_COMPARED = 5

@@ -4,8 +4,8 @@ import argparse
 import random
 from pathlib import Path
 
-from nvlibs_test.cases.errors import BadInput, near_miss
-from nvlibs_test.runner.flags import add_settings_flags, flags_for, number, settings_from
+from nvlibs_test.core.errors import BadInput, near_miss
+from nvlibs_test.core.flags import add_settings_flags, flags_for, number, settings_from
 
 _DEFAULT_SECONDS = 60.0
 _INTERNAL_ERROR = 3
@@ -23,31 +23,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     """Exits 1 if anything failed, and 5 if nothing was checked."""
-    from nvlibs_test.authoring.search import session
-    from nvlibs_test.authoring.search.fuzzing import Fuzzer
-    from nvlibs_test.authoring.search.operations import SEARCHED
-    from nvlibs_test.authoring.search.probe import Prober
     from nvlibs_test.backends.registry import input_files
-    from nvlibs_test.cases.textproto import printable
+    from nvlibs_test.ops.registry import SEARCHABLE
     from nvlibs_test.reporting.environment import describe_backend, environment
     from nvlibs_test.reporting.files import require_writable
+    from nvlibs_test.schema.textproto import printable
+    from nvlibs_test.search import terminal as session
+    from nvlibs_test.search.client import SearchClient
+    from nvlibs_test.search.fuzzing import Fuzzer
 
     for name in arguments.operation or ():
-        if name not in SEARCHED:
-            raise BadInput(f"there is no operation {name}; {near_miss(name, SEARCHED)}")
+        if name not in SEARCHABLE:
+            raise BadInput(f"there is no operation {name}; {near_miss(name, SEARCHABLE)}")
     settings = settings_from(arguments)
     if arguments.output:
         require_writable(arguments.output, input_files(settings.backend, settings.options))
     seed = random.randrange(10**6) if arguments.seed is None else arguments.seed
     seconds = arguments.seconds or (None if arguments.cases else _DEFAULT_SECONDS)
 
-    with Prober(settings) as prober:
+    with SearchClient(settings) as prober:
         offered = prober.operations()
         if missing := [name for name in arguments.operation or () if name not in offered]:
             raise BadInput(f"back end {prober.settings.backend} has no {missing[0]} operation")
-        operations = [name for name in SEARCHED if name in (arguments.operation or offered)]
+        operations = [name for name in SEARCHABLE if name in (arguments.operation or offered)]
         if not operations:
-            session.say(f"nothing was checked: the back end has none of {', '.join(SEARCHED)}")
+            session.say(f"nothing was checked: the back end has none of {', '.join(SEARCHABLE)}")
             return session.NOTHING_CHECKED
         words = [*flags_for(prober.settings, for_pytest=False), f"--seed={seed}"]
         command = " ".join([*words, *(f"--operation={name}" for name in operations)])

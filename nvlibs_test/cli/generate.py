@@ -4,8 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from nvlibs_test.authoring.families import FAMILIES
-from nvlibs_test.cases.errors import BadInput
+from nvlibs_test.cases.generation import families, generate
+from nvlibs_test.core.errors import BadInput
 from nvlibs_test.reporting.files import require_writable, write_atomically
 
 _NUMBERS = ("seed", "max_multiply_adds", "max_bytes", "minimum_channel_size")
@@ -13,7 +13,7 @@ _NUMBERS = ("seed", "max_multiply_adds", "max_bytes", "minimum_channel_size")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("family", metavar="FAMILY", help=", ".join(FAMILIES))
+    add("family", metavar="FAMILY", help=", ".join(families()))
     add("--part", action="append", default=[], help="only this part of the family; repeatable")
     add("--seed", type=int, help="chooses the shapes (default 0)")
     add("--max_multiply_adds", type=_count, metavar="N", help="per case, such as 1e9")
@@ -23,8 +23,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from nvlibs_test.authoring.generation import generate
-
     stated = {name: value for name in _NUMBERS if (value := getattr(arguments, name)) is not None}
     if "minimum_channel_size" in stated and arguments.family != "cutlass":
         raise BadInput("--minimum_channel_size is for the cutlass family only")

@@ -5,7 +5,7 @@ import re
 import sys
 from pathlib import Path
 
-from nvlibs_test.cases.errors import BadInput
+from nvlibs_test.core.errors import BadInput
 from nvlibs_test.reporting.files import require_no_input, require_writable, write_atomically
 
 _FORMATS = ("onnx", "paddle", "cudnn", "benchdnn", "miopen")
@@ -33,8 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from nvlibs_test.authoring.importers import formats
-    from nvlibs_test.authoring.importers.findings import Findings
+    from nvlibs_test.importers import formats
+    from nvlibs_test.importers.findings import Findings
 
     if output := arguments.output:
         require_writable(output)

@@ -4,9 +4,9 @@ import argparse
 import sys
 
 from nvlibs_test.cases.benchmarks import load_benchmark_text
-from nvlibs_test.cases.errors import WrongKind
 from nvlibs_test.cases.loader import CaseFile, load_paths, load_text
 from nvlibs_test.checks.weak_cases import what_would_pass
+from nvlibs_test.core.errors import WrongKind
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -16,8 +16,8 @@ from absl import app, logging
 from absl.flags import argparse_flags
 
 from nvlibs_test import __version__, cli
-from nvlibs_test.cases.errors import BadInput
-from nvlibs_test.runner.streams import GuardedStream
+from nvlibs_test.core.errors import BadInput
+from nvlibs_test.reporting.streams import GuardedStream
 
 _INTERNAL_ERROR = 3
 _BAD_INPUT = 4

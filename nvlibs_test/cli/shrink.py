@@ -5,13 +5,13 @@ import itertools
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nvlibs_test.cases.errors import BadInput
-from nvlibs_test.runner.flags import add_settings_flags, number, settings_from
+from nvlibs_test.core.errors import BadInput
+from nvlibs_test.core.flags import add_settings_flags, number, settings_from
 
 if TYPE_CHECKING:
-    from nvlibs_test.authoring.search.findings import Findings
-    from nvlibs_test.authoring.search.probe import Failure, Prober
-    from nvlibs_test.cases.item import Item
+    from nvlibs_test.core.item import Item
+    from nvlibs_test.search.client import Failure, SearchClient
+    from nvlibs_test.search.findings import Findings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,13 +33,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     """Exits 0 with a case, and 5 if nothing fails."""
-    from nvlibs_test.authoring.search import session
-    from nvlibs_test.authoring.search.findings import Findings
-    from nvlibs_test.authoring.search.probe import Prober
     from nvlibs_test.backends.registry import input_files
     from nvlibs_test.cases.loader import load_paths
+    from nvlibs_test.plugin.plan import filtered
     from nvlibs_test.reporting.files import require_writable, same_file
-    from nvlibs_test.runner.plan import filtered
+    from nvlibs_test.search import terminal as session
+    from nvlibs_test.search.client import SearchClient
+    from nvlibs_test.search.findings import Findings
 
     settings = settings_from(arguments)
     if arguments.script and settings.backend != "torch":
@@ -55,7 +55,7 @@ def main(arguments: argparse.Namespace) -> int:
     for path in written:
         require_writable(path, inputs, is_code=path == arguments.script)
 
-    with Prober(settings) as prober:
+    with SearchClient(settings) as prober:
         findings = Findings(prober)
 
         def save() -> None:
@@ -77,13 +77,13 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _search(
-    prober: "Prober", findings: "Findings", items: "list[Item]", arguments: argparse.Namespace
+    prober: "SearchClient", findings: "Findings", items: "list[Item]", arguments: argparse.Namespace
 ) -> int:
     """Returns how many items were checked."""
-    from nvlibs_test.authoring.search.findings import headline
-    from nvlibs_test.authoring.search.probe import failures
-    from nvlibs_test.authoring.search.session import say
-    from nvlibs_test.checks.result import CHECKED
+    from nvlibs_test.core.row import CHECKED
+    from nvlibs_test.search.client import failures
+    from nvlibs_test.search.findings import headline
+    from nvlibs_test.search.terminal import say
 
     def report(smaller: "Failure") -> None:
         say(f"  {smaller.item.problem.describe()}")
@@ -99,9 +99,9 @@ def _search(
     return checked
 
 
-def _write_script(failure: "Failure", prober: "Prober", path: Path) -> None:
-    from nvlibs_test.authoring.search.session import deliver, say
-    from nvlibs_test.authoring.search.torch_script import torch_script, try_script
+def _write_script(failure: "Failure", prober: "SearchClient", path: Path) -> None:
+    from nvlibs_test.search.terminal import deliver, say
+    from nvlibs_test.search.torch_script import torch_script, try_script
 
     script = torch_script(failure, prober.settings, prober.environment)
     deliver(script, path)

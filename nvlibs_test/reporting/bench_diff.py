@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from nvlibs_test.cases.errors import BadInput
+from nvlibs_test.core.errors import BadInput
 from nvlibs_test.reporting.changes import Change, Changes
 from nvlibs_test.reporting.engines import describe_retuning, is_config, without_knobs
 from nvlibs_test.reporting.reading import require

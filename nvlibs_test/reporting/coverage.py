@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from nvlibs_test.checks.result import CHECKED, NO_ALGORITHM
+from nvlibs_test.core.row import CHECKED, NO_ALGORITHM
 from nvlibs_test.reporting.engines import is_config, without_knobs
 from nvlibs_test.reporting.environment import hardware
 from nvlibs_test.reporting.known_names import SUITE, Names, stem_of
 from nvlibs_test.reporting.markup import one_line
-from nvlibs_test.reporting.report import Row, is_internal
+from nvlibs_test.reporting.report import RowDict, is_internal
 
 HASH_LENGTH = 6  # 36 bits: among 10,000 items, two share a hash in one file of 1,400.
 # An upgrade changes `library`, and is just what the record is there to judge.
@@ -60,7 +60,7 @@ class RunCoverage:
         self,
         facts: Mapping[str, Any],
         names: Names,
-        rows: Mapping[str, Sequence[Row]],
+        rows: Mapping[str, Sequence[RowDict]],
         all_ids: Collection[str] | None,
         globs: Sequence[str] = (),
     ) -> None:
@@ -72,7 +72,9 @@ class RunCoverage:
             facts["tolerance"],
         )
         self._globs = globs
-        self._rows: dict[str, dict[str, list[Row]]] = {name: {} for name in names.files.values()}
+        self._rows: dict[str, dict[str, list[RowDict]]] = {
+            name: {} for name in names.files.values()
+        }
         for item, found in rows.items():
             if found and not any(row["outcome"] == "disabled" or is_internal(row) for row in found):
                 by_hash = self._rows[names.files[stem_of(item)]]
@@ -118,7 +120,7 @@ class RunCoverage:
                 checked[key] = algos
         return replace(record, checked=checked)
 
-    def _lost_algorithms(self, recorded: frozenset[str], rows: Sequence[Row]) -> frozenset[str]:
+    def _lost_algorithms(self, recorded: frozenset[str], rows: Sequence[RowDict]) -> frozenset[str]:
         now = _checked_algorithms(rows)
         if _fails_as_a_whole(rows) or _switched_engine(recorded, now):
             return frozenset()
@@ -147,16 +149,16 @@ def describe_losses(losses: Sequence[Loss]) -> str:
     return "; ".join(parts)
 
 
-def _checks_any(rows: Sequence[Row]) -> bool:
+def _checks_any(rows: Sequence[RowDict]) -> bool:
     return any(row["outcome"] in CHECKED for row in rows)
 
 
-def _checked_algorithms(rows: Sequence[Row]) -> frozenset[str]:
+def _checked_algorithms(rows: Sequence[RowDict]) -> frozenset[str]:
     names = (row["algo"] for row in rows if row["outcome"] in CHECKED)
     return frozenset(map(without_knobs, names)) - {NO_ALGORITHM}
 
 
-def _fails_as_a_whole(rows: Sequence[Row]) -> bool:
+def _fails_as_a_whole(rows: Sequence[RowDict]) -> bool:
     return _checks_any([row for row in rows if row["algo"] == NO_ALGORITHM])
 
 
@@ -165,12 +167,12 @@ def _switched_engine(before: frozenset[str], now: frozenset[str]) -> bool:
     return len(before) == len(now) == 1 and all(map(is_config, before | now))
 
 
-def _runs_anywhere(row: Row) -> bool:
+def _runs_anywhere(row: RowDict) -> bool:
     """Processors differ in their 16-bit and 8-bit kernels and in what they fuse, but not here."""
     return row.get("dtype") == "float32" and row.get("operation") in ("conv", "pool")
 
 
-def _why(rows: Sequence[Row], lost: frozenset[str]) -> str:
+def _why(rows: Sequence[RowDict], lost: frozenset[str]) -> str:
     if _checks_any(rows):
         return f"no longer run on {', '.join(sorted(lost))}"
     return f"unsupported: {rows[0]['reason']}"

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TypeAlias
 
-from nvlibs_test.checks.result import CHECKED, FAILURES, NO_ALGORITHM
+from nvlibs_test.core.row import CHECKED, FAILURES, NO_ALGORITHM
 from nvlibs_test.reporting.changes import Change, Changes
 from nvlibs_test.reporting.engines import describe_retuning, is_config, without_knobs
-from nvlibs_test.reporting.report import LOST_COVERAGE, Report, Row, case_hash, describe_failure
+from nvlibs_test.reporting.report import LOST_COVERAGE, Report, RowDict, case_hash, describe_failure
 from nvlibs_test.reporting.severity import Origin, Severity, element_count
 
 # An error has grown markedly at this many times its old size, unless it is still below this
@@ -58,7 +58,7 @@ def _without_figures(complaint: str) -> str:
     return re.sub(r"^shard \d+: |\d+", "", complaint)
 
 
-def _case_changed(old: dict[str, Row], new: dict[str, Row]) -> bool:
+def _case_changed(old: dict[str, RowDict], new: dict[str, RowDict]) -> bool:
     """Whether a checked item's id now stands for another problem."""
     if not old or not new:
         return False
@@ -70,11 +70,11 @@ def _case_changed(old: dict[str, Row], new: dict[str, Row]) -> bool:
     return differs and any(map(_checked, old.values()))
 
 
-def _features(row: Row) -> list[object]:
+def _features(row: RowDict) -> list[object]:
     return [row.get(name) or None for name in ("operation", "dtype", "layout", "rank", "traits")]
 
 
-def _case_hashes(*items: dict[str, Row]) -> set[str]:
+def _case_hashes(*items: dict[str, RowDict]) -> set[str]:
     """An older report has no hash, but the text of each case that failed."""
     rows = [row for item in items for row in item.values()]
     hashes = set(map(case_hash, {row["case"] for row in rows if row.get("case")}))
@@ -83,8 +83,8 @@ def _case_hashes(*items: dict[str, Row]) -> set[str]:
 
 def _compare_item(
     item: str,
-    old: dict[str, Row],
-    new: dict[str, Row],
+    old: dict[str, RowDict],
+    new: dict[str, RowDict],
     origins: _Origins,
     changes: Changes,
     quiet: Counter[str],
@@ -121,16 +121,16 @@ def _compare_item(
             quiet[tally] += 1
 
 
-def _by_engine(rows: dict[str, Row]) -> dict[str, list[Row]]:
+def _by_engine(rows: dict[str, RowDict]) -> dict[str, list[RowDict]]:
     """The checked rows of each engine."""
-    engines: dict[str, list[Row]] = {}
+    engines: dict[str, list[RowDict]] = {}
     for algo, row in rows.items():
         if _checked(row) and is_config(algo):
             engines.setdefault(without_knobs(algo), []).append(row)
     return engines
 
 
-def _switched_engine(old: dict[str, Row], new: dict[str, Row]) -> bool:
+def _switched_engine(old: dict[str, RowDict], new: dict[str, RowDict]) -> bool:
     """Whether an item's only config passes on another engine than before.
 
     A case that names a legacy algorithm runs only the heuristics' first choice.
@@ -142,31 +142,31 @@ def _switched_engine(old: dict[str, Row], new: dict[str, Row]) -> bool:
     return passing and len({without_knobs(row["algo"]) for row in rows}) == 2
 
 
-def _config_gone(was: Row) -> _Found | None:
+def _config_gone(was: RowDict) -> _Found | None:
     """A failing config that is no longer run is not known to be fixed."""
     return None if was["outcome"] == "passed" else ("untried", f"was {describe_failure(was)}", 0)
 
 
-def _config_added(engine_before: list[Row], now: Row) -> _Found | None:
+def _config_added(engine_before: list[RowDict], now: RowDict) -> _Found | None:
     passed = [row for row in engine_before if row["outcome"] == "passed"]
     if not passed:
         return "added", "", 0
     return _growth(max(passed, key=lambda row: row.get("distance") or 0), now)
 
 
-def _by_item(report: Report) -> dict[str, dict[str, Row]]:
-    items: dict[str, dict[str, Row]] = {}
+def _by_item(report: Report) -> dict[str, dict[str, RowDict]]:
+    items: dict[str, dict[str, RowDict]] = {}
     for row in report.rows:
         items.setdefault(row["id"], {})[row["algo"]] = row
     return items
 
 
 def _pairs(
-    old: dict[str, Row], new: dict[str, Row]
-) -> Iterator[tuple[str, Row | None, Row | None]]:
+    old: dict[str, RowDict], new: dict[str, RowDict]
+) -> Iterator[tuple[str, RowDict | None, RowDict | None]]:
     """A row about the whole item stands in for each algorithm that has none of its own."""
 
-    def stand_in(rows: dict[str, Row]) -> Row | None:
+    def stand_in(rows: dict[str, RowDict]) -> RowDict | None:
         if rows and not any(map(_checked, rows.values())):
             return next(iter(rows.values()))
         return rows.get(NO_ALGORITHM)
@@ -182,11 +182,13 @@ def _pairs(
         yield algo, old.get(algo) or stand_in(old), new.get(algo) or stand_in(new)
 
 
-def _checked(row: Row | None) -> bool:
+def _checked(row: RowDict | None) -> bool:
     return row is not None and row["outcome"] in CHECKED
 
 
-def _change(was: Row | None, now: Row | None, origins: _Origins, item_ran: bool) -> _Found | None:
+def _change(
+    was: RowDict | None, now: RowDict | None, origins: _Origins, item_ran: bool
+) -> _Found | None:
     if now is None:
         assert was is not None
         return "algorithm" if item_ran else "vanished", f"was {was['outcome']}", 0
@@ -204,7 +206,7 @@ def _change(was: Row | None, now: Row | None, origins: _Origins, item_ran: bool)
     return "known" if now["outcome"] == "known" else "failure", describe_failure(now), 0
 
 
-def _worsening(was: Row, now: Row, origins: _Origins) -> _Found | None:
+def _worsening(was: RowDict, now: RowDict, origins: _Origins) -> _Found | None:
     """What changed in a row that fails in both runs."""
     if all(was.get(name) == now.get(name) for name in _FAILURE_FIELDS):  # The usual case.
         return None
@@ -227,11 +229,11 @@ def _worsening(was: Row, now: Row, origins: _Origins) -> _Found | None:
     return None
 
 
-def _way(row: Row) -> str:
+def _way(row: RowDict) -> str:
     return row.get("check") or row["outcome"]
 
 
-def _growth(was: Row, now: Row) -> _Found | None:
+def _growth(was: RowDict, now: RowDict) -> _Found | None:
     before, after, allowed = was.get("distance"), now.get("distance"), was.get("tolerance")
     if before is None or not after or not allowed:
         return None

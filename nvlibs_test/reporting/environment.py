@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nvlibs_test import __version__
-from nvlibs_test.checks.settings import Settings
+from nvlibs_test.core.settings import Settings
 
 # Variables that change which kernel a library runs, or what it finds in fresh memory.
 STEERING_VARIABLES = (

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from nvlibs_test.cases.errors import BadInput
+from nvlibs_test.core.errors import BadInput
 
 # A back end can import or compile any file, so no flag tells which of these are inputs.
 _CODE = re.compile(r"\.(pyc?|so(\.\d+)*|dylib|cl|cuh?|cc?|cpp|h|hpp)$")

@@ -15,7 +15,7 @@ from typing import Any
 from nvlibs_test.reporting.changes import flattened
 from nvlibs_test.reporting.markup import one_line
 from nvlibs_test.reporting.overview import Errors, Overview, features_of, is_fixed, kind_of
-from nvlibs_test.reporting.report import Row, counted, describe_listing, fails_gate
+from nvlibs_test.reporting.report import RowDict, counted, describe_listing, fails_gate
 
 _CHUNK = 250  # Failures whose details the page unpacks at a time.
 _MAX_REFUSALS = 20
@@ -168,12 +168,12 @@ def _data(overview: Overview, features: dict[Any, int]) -> dict[str, Any]:
     }
 
 
-def _state(row: Row) -> int:
+def _state(row: RowDict) -> int:
     """The value of its option in the page's list of states."""
     return 2 if is_fixed(row) else int(fails_gate(row))
 
 
-def _details(row: Row) -> dict[str, Any]:
+def _details(row: RowDict) -> dict[str, Any]:
     return {
         **{key: row.get(key) for key in ("reason", "details", "case", "rerun")},
         "place": f"{row['file']}:{row.get('line')}" if row.get("file") else "",

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
-from nvlibs_test.checks.result import FAILURES
+from nvlibs_test.core.row import FAILURES
 from nvlibs_test.reporting.engines import without_knobs
 from nvlibs_test.reporting.environment import hardware
 from nvlibs_test.reporting.known_names import NO_NAMES, Names, plain_stem, stem_of
 from nvlibs_test.reporting.patterns import Patterns, escape, literal
-from nvlibs_test.reporting.report import Row, is_internal
+from nvlibs_test.reporting.report import RowDict, is_internal
 from nvlibs_test.reporting.severity import Origin, Severity, element_count
 
 ANY = Patterns()
@@ -114,12 +114,12 @@ class Expectations:
                 for key in [None] if None in ids else ids:
                     self._by_id.setdefault(key, []).append(entry)
 
-    def covering(self, row: Row) -> list[Entry]:
+    def covering(self, row: RowDict) -> list[Entry]:
         candidates = (*self._by_id.get(row["id"], ()), *self._by_id.get(None, ()))
         files = ("", self._files.get(stem_of(row["id"])))
         return [e for e in candidates if e.file in files and e.covers(row["id"], row["algo"])]
 
-    def excusing(self, row: Row) -> list[Entry]:
+    def excusing(self, row: RowDict) -> list[Entry]:
         """The entries that list the kind of failure that the row has."""
         if not _is_kernels_failure(row):
             return []
@@ -130,7 +130,7 @@ class Expectations:
         unseen = entry.flaky or any(map(entry.kind.match, self._checks_off))
         return not unseen and entry.seen_on.match(self.hardware)
 
-    def judge(self, row: Row) -> tuple[str, Entry] | None:
+    def judge(self, row: RowDict) -> tuple[str, Entry] | None:
         """Whether a listed row is `expected`, `changed` or `fixed`, and the entry that says so.
 
         This goes by the kind of failure alone.
@@ -143,7 +143,7 @@ class Expectations:
             return ("expected", excusing[0]) if excusing else ("changed", entries[0])
         return None
 
-    def mark(self, row: Row, *, updating: bool) -> None:
+    def mark(self, row: RowDict, *, updating: bool) -> None:
         """Notes in the row what the file says of it. A run that updates the file agrees with it."""
         state, entry = self.judge(row) or (None, None)
         remarks: dict[str, Any] = {}
@@ -162,7 +162,7 @@ class Expectations:
         if _is_kernels_failure(row) and (state == "expected" or updating):
             row["outcome"] = "known"
 
-    def _beyond_record(self, row: Row) -> tuple[Entry, str] | None:
+    def _beyond_record(self, row: RowDict) -> tuple[Entry, str] | None:
         """An entry whose record the row exceeds, and how, unless another record allows it."""
         now, entries = Severity.of(row, self._origin), self.excusing(row)
         records = [
@@ -178,7 +178,7 @@ class Expectations:
             found = found or (entry, change)
         return found
 
-    def _records(self, entry: Entry, row: Row) -> list[Severity]:
+    def _records(self, entry: Entry, row: RowDict) -> list[Severity]:
         """Where a fault was seen, a record from where it was not may be of another fault."""
         records = entry.recorded.get(record_key(row), {})
         if not entry.seen_on.match(self.hardware):
@@ -186,10 +186,10 @@ class Expectations:
         return [one for where, one in records.items() if not where or entry.seen_on.match(where)]
 
 
-def record_key(row: Row) -> tuple[str, str]:
+def record_key(row: RowDict) -> tuple[str, str]:
     """The configs of a cuDNN engine share a record, which so outlasts their knobs."""
     return row["id"], without_knobs(row["algo"])
 
 
-def _is_kernels_failure(row: Row) -> bool:
+def _is_kernels_failure(row: RowDict) -> bool:
     return row["outcome"] in (*FAILURES, "known") and not is_internal(row)

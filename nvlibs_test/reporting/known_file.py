@@ -7,11 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
-from nvlibs_test.cases.errors import BadInput
 from nvlibs_test.cases.loader import CaseFile
-from nvlibs_test.cases.outline import Node, blame, outline
-from nvlibs_test.cases.textproto import parse, read_text
-from nvlibs_test.proto import nvlibs_test_known_pb2 as pb
+from nvlibs_test.core.errors import BadInput
 from nvlibs_test.reporting.coverage import Coverage
 from nvlibs_test.reporting.known import Entry
 from nvlibs_test.reporting.known_messages import (
@@ -22,6 +19,9 @@ from nvlibs_test.reporting.known_messages import (
 )
 from nvlibs_test.reporting.known_names import NO_NAMES, Names
 from nvlibs_test.reporting.patterns import literal
+from nvlibs_test.schema import nvlibs_test_known_pb2 as pb
+from nvlibs_test.schema.outline import Node, blame, outline
+from nvlibs_test.schema.textproto import parse, read_text
 
 FORMAT_VERSION = 2
 _NEW_FILE = f"""\

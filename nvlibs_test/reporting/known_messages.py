@@ -6,14 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from nvlibs_test.cases.errors import BadInput
-from nvlibs_test.cases.outline import Node, blame
-from nvlibs_test.cases.writer import quoted
+from nvlibs_test.core.errors import BadInput
 from nvlibs_test.reporting.coverage import HASH_LENGTH, Coverage, Setup
 from nvlibs_test.reporting.known import Entry, Records, release
 from nvlibs_test.reporting.markup import encodable
 from nvlibs_test.reporting.patterns import Patterns
 from nvlibs_test.reporting.severity import PASSES, Mismatch, Origin, Severity
+from nvlibs_test.schema.outline import Node, blame
+from nvlibs_test.schema.writing import quoted
 
 _PATTERN_FIELDS = ("backend", "device", "isa", "seen_on", "kind", "algo", "id")
 _HASHES_WIDTH = 84

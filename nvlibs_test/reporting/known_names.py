@@ -13,7 +13,7 @@ from pathlib import Path
 
 from nvlibs_test.backends.registry import source_files
 from nvlibs_test.cases.loader import CaseFile, suites
-from nvlibs_test.cases.textproto import printable
+from nvlibs_test.schema.textproto import printable
 
 SUITE = "suite:"  # Starts the name of a shipped suite, wherever that is installed.
 

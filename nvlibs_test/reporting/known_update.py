@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from nvlibs_test.backends.registry import BUILT_IN
-from nvlibs_test.checks.result import CHECKED, NO_ALGORITHM
+from nvlibs_test.core.row import CHECKED, NO_ALGORITHM
 from nvlibs_test.reporting.engines import is_config
 from nvlibs_test.reporting.known import ANY, Entry, Expectations, Records, record_key
 from nvlibs_test.reporting.known_file import KnownFile
 from nvlibs_test.reporting.known_names import NO_NAMES, Names, is_own_kernel, plain_stem, stem_of
 from nvlibs_test.reporting.patterns import Patterns, escape, literal
-from nvlibs_test.reporting.report import Row, is_internal
+from nvlibs_test.reporting.report import RowDict, is_internal
 from nvlibs_test.reporting.severity import Origin, Severity, element_count
 
 _MAX_REASON = 200
@@ -23,7 +23,7 @@ _ANY_OWN_KERNEL = "*:*"
 def updated_text(
     file: KnownFile,
     facts: Mapping[str, Any],
-    rows: Sequence[Row],
+    rows: Sequence[RowDict],
     ids: Collection[str],
     *,
     every_algorithm: bool = True,
@@ -55,12 +55,12 @@ def updated_text(
     return file.edited([[entry] for entry in stored(entries)], [])
 
 
-def _says_something(row: Row) -> bool:
+def _says_something(row: RowDict) -> bool:
     return row["outcome"] in CHECKED and not is_internal(row)
 
 
 def _recorded(
-    entry: Entry, rows: Sequence[Row], origin: Origin, settled: Collection[str]
+    entry: Entry, rows: Sequence[RowDict], origin: Origin, settled: Collection[str]
 ) -> Records:
     """A record changes only when its rows are far from it, so that noise causes no edits.
 
@@ -91,7 +91,7 @@ class _Listing:
         expected: Expectations,
         facts: Mapping[str, Any],
         names: Names,
-        rows: list[Row],
+        rows: list[RowDict],
         ids: Collection[str],
         partly_run: set[str],
     ) -> None:
@@ -149,8 +149,8 @@ class _Listing:
         options = {setup.options for setup in setups if setup.backend == self._backend}
         return not entry.flaky and len(options) <= 1 and not self._other_backends(entry)
 
-    def new_entries(self, rows: Sequence[Row]) -> Iterator[Entry]:
-        def likely_fault(row: Row) -> tuple[object, ...]:
+    def new_entries(self, rows: Sequence[RowDict]) -> Iterator[Entry]:
+        def likely_fault(row: RowDict) -> tuple[object, ...]:
             way = row["check"], row.get("error_type")
             return stem_of(row["id"]), row.get("operation"), row["direction"], *way
 
@@ -166,7 +166,7 @@ class _Listing:
             )
             yield from self._listing(template, group)
 
-    def _file_of(self, row: Row) -> str:
+    def _file_of(self, row: RowDict) -> str:
         return self._names.files.get(stem_of(row["id"]), "")
 
     def _unloaded_files(self, entry: Entry) -> list[str]:
@@ -201,7 +201,7 @@ class _Listing:
             patterns.append(_ANY_OWN_KERNEL)
         return Patterns(dict.fromkeys(patterns))
 
-    def _listing(self, template: Entry, rows: Iterable[Row]) -> list[Entry]:
+    def _listing(self, template: Entry, rows: Iterable[RowDict]) -> list[Entry]:
         """Copies of `template` that name exactly these rows."""
         entries = []
         for ids, algos in _rectangles(rows):
@@ -212,7 +212,7 @@ class _Listing:
             entries.append(replace(template, id=ids, algo=algos, exclude=()))
         return entries
 
-    def _without(self, entry: Entry, refuted: list[Row]) -> list[Entry]:
+    def _without(self, entry: Entry, refuted: list[RowDict]) -> list[Entry]:
         """Drops each pattern of which nothing is left, and excludes the other rows one by one."""
         gone = set(map(id, refuted))
         rows = self._covered[id(entry)]
@@ -248,7 +248,7 @@ def _without_stray_records(entry: Entry) -> Entry:
     return replace(entry, recorded={k: v for k, v in entry.recorded.items() if listed(*k)})
 
 
-def _rectangles(rows: Iterable[Row]) -> list[tuple[Patterns, Patterns]]:
+def _rectangles(rows: Iterable[RowDict]) -> list[tuple[Patterns, Patterns]]:
     """Pairs of ids and algorithms whose products are exactly these rows."""
     algos = _grouped((escape(row["id"]), escape(row["algo"])) for row in rows)
     ids = _grouped((tuple(sorted(names)), item) for item, names in algos.items())

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from nvlibs_test.checks.result import FAILURES
+from nvlibs_test.core.row import FAILURES
 from nvlibs_test.reporting.markup import code, code_block, table
 from nvlibs_test.reporting.overview import Overview, is_fixed, kind_of
 from nvlibs_test.reporting.report import counted, describe_listing

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from nvlibs_test.cases.textproto import printable
+from nvlibs_test.schema.textproto import printable
 
 _MAX_LINE = 300
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from nvlibs_test.checks.result import CHECKED, FAILURES
+from nvlibs_test.core.row import CHECKED, FAILURES
 from nvlibs_test.reporting.changes import flattened
-from nvlibs_test.reporting.report import Report, Row, fails_gate, known_state
+from nvlibs_test.reporting.report import Report, RowDict, fails_gate, known_state
 
 _GROUPS = ("operation", "type", "layout", "rank", "with")
 
@@ -135,19 +135,19 @@ class Overview:
         ).most_common()
 
 
-def features_of(row: Row) -> list[Feature]:
+def features_of(row: RowDict) -> list[Feature]:
     return _features(_facets(row))
 
 
-def is_fixed(row: Row) -> bool:
+def is_fixed(row: RowDict) -> bool:
     return known_state(row) == "fixed"
 
 
-def kind_of(row: Row) -> str:
+def kind_of(row: RowDict) -> str:
     return "now passes" if is_fixed(row) else row.get("check") or row["outcome"]
 
 
-def _facets(row: Row) -> tuple[Any, ...]:
+def _facets(row: RowDict) -> tuple[Any, ...]:
     fields = map(row.get, ("operation", "direction", "dtype", "layout", "rank"))
     return (*fields, *(row.get("traits") or ()))
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from nvlibs_test.cases.errors import BadInput
-from nvlibs_test.checks.result import OUTCOMES
+from nvlibs_test.core.errors import BadInput
+from nvlibs_test.core.row import OUTCOMES
 from nvlibs_test.reporting.report import FORMAT_VERSION, Report
 from nvlibs_test.reporting.severity import PASSES
 

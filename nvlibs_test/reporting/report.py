@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from nvlibs_test.checks.result import FAILURES, OUTCOMES
+from nvlibs_test.core.row import FAILURES, OUTCOMES
 
-Row: TypeAlias = dict[str, Any]
+RowDict: TypeAlias = dict[str, Any]
 
 FORMAT_VERSION = 1
 encode = json.JSONEncoder(allow_nan=False, default=str).encode
@@ -20,7 +20,7 @@ _ALWAYS_STATED = ("reason", "distance", "tolerance")
 @dataclass
 class Report:
     environment: dict[str, Any]
-    rows: list[Row]
+    rows: list[RowDict]
     incomplete: str = ""  # Why results are missing.
     complaints: list[str] = field(default_factory=list)  # What else failed the run.
     shard: dict[str, Any] | None = None
@@ -46,16 +46,16 @@ class Report:
             self.other_environments.append(other)
 
 
-def summary(rows: Iterable[Row]) -> dict[str, int]:
+def summary(rows: Iterable[RowDict]) -> dict[str, int]:
     counts = Counter(row["outcome"] for row in rows)
     return {outcome: counts[outcome] for outcome in OUTCOMES}
 
 
-def counted(rows: Iterable[Row]) -> str:
+def counted(rows: Iterable[RowDict]) -> str:
     return ", ".join(f"{n:,} {outcome}" for outcome, n in summary(rows).items() if n) or "none"
 
 
-def lean(row: Row) -> Row:
+def lean(row: RowDict) -> RowDict:
     """`row` without its empty fields."""
     empty: tuple[object, ...] = (None, "", (), [], {})
     return {key: value for key, value in row.items() if value not in empty or key in _ALWAYS_STATED}
@@ -65,20 +65,20 @@ def case_hash(case_text: str) -> str:
     return hashlib.sha256(case_text.encode(errors="backslashreplace")).hexdigest()[:12]
 
 
-def known_state(row: Row) -> str | None:
+def known_state(row: RowDict) -> str | None:
     return (row.get("known") or {}).get("state")
 
 
-def is_internal(row: Row) -> bool:
+def is_internal(row: RowDict) -> bool:
     """Whether the fault is in nvlibs-test, so that the row says nothing of the kernel."""
     return row.get("check") == "internal"
 
 
-def fails_gate(row: Row) -> bool:
+def fails_gate(row: RowDict) -> bool:
     return row["outcome"] in FAILURES or known_state(row) == "fixed"
 
 
-def describe_listing(row: Row) -> str:
+def describe_listing(row: RowDict) -> str:
     """What the known-failure file says of a row, if anything."""
     if not (known := row.get("known")):
         return ""
@@ -86,5 +86,5 @@ def describe_listing(row: Row) -> str:
     return f"{listing}; but now {known['change']}" if known.get("change") else listing
 
 
-def describe_failure(row: Row) -> str:
+def describe_failure(row: RowDict) -> str:
     return f"[{row.get('check') or row['outcome']}] {row.get('reason') or ''}".rstrip()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from nvlibs_test.reporting.environment import hardware
-from nvlibs_test.reporting.report import Row
+from nvlibs_test.reporting.report import RowDict
 
 PASSES = ("rounding", "exact", "tolerance")
 
@@ -17,7 +17,7 @@ class Mismatch(NamedTuple):
 
 
 class Margin(NamedTuple):
-    """How far one fault may vary. `python -m benchmarks.severity` counts the false alarms."""
+    """How far one fault may vary. `python -m tools.benchmarks.severity` counts the false alarms."""
 
     distance: float  # A factor.
     wrong: float  # A factor on the share of wrong elements.
@@ -53,7 +53,7 @@ class Severity:
     origin: Origin = field(default_factory=Origin)
 
     @classmethod
-    def of(cls, row: Row, origin: Origin) -> "Severity":
+    def of(cls, row: RowDict, origin: Origin) -> "Severity":
         check, wrong = row.get("check"), row.get("wrong") or {}
         if not wrong and check in PASSES and (elements := element_count(row)):
             wrong = {check: row["mismatch"].get("count", 0) / elements}  # An older report's row.
@@ -120,6 +120,6 @@ class Severity:
         return None
 
 
-def element_count(row: Row) -> int:
+def element_count(row: RowDict) -> int:
     """The size of the result, or 0 if the row does not say."""
     return math.prod((row.get("mismatch") or {}).get("shape") or [0])

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.bench.test_files import benchmark
-from tests.harnessing import ROOT, SHARED, run_command
+from tests.support.running import ROOT, SHARED, run_command
 
 QUICK = ("--benchmark_min_time=0s", "--benchmark_repetitions=2")
 SCRIPTED = f"--backend={ROOT}/tests/bench/kernels.py:Scripted"

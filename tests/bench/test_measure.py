@@ -7,12 +7,12 @@ import pytest
 
 from nvlibs_test.bench import table, timers, timing
 from nvlibs_test.bench.google_json import to_json
-from nvlibs_test.bench.measure import Row, measure
+from nvlibs_test.bench.measure import BenchmarkRow, measure
 from nvlibs_test.bench.timing import Plan, Sample, Timing
 from nvlibs_test.cases.benchmarks import load_benchmark_text
-from nvlibs_test.checks.result import Result
-from nvlibs_test.checks.settings import Settings
-from nvlibs_test.runner.checker import Checker
+from nvlibs_test.core.row import Row
+from nvlibs_test.core.settings import Settings
+from nvlibs_test.worker.client import WorkerClient
 from tests.bench.kernels import CHECK_CALLS
 from tests.bench.test_files import benchmark
 
@@ -24,7 +24,7 @@ def run(monkeypatch):
     def run(algos, config=FORWARD, label="b"):
         (item,) = load_benchmark_text(benchmark(config, label)).items
         settings = Settings("tests.bench.kernels:Scripted", {"algos": algos}, in_process=True)
-        with Checker(settings) as checker:
+        with WorkerClient(settings) as checker:
             (backend,) = checker.run(lambda harness: [harness.backend])
             clock = types.SimpleNamespace(perf_counter=lambda: backend.clock, process_time=float)
             monkeypatch.setattr(timers, "time", clock)
@@ -98,8 +98,8 @@ def test_a_disabled_benchmark_does_not_run(run):
 def _row(*microseconds, **check):
     (item,) = load_benchmark_text(benchmark(FIND)).items
     samples = tuple(Sample(value * 1e-6, 0) for value in microseconds)
-    result = Result.of(item, "a", "passed", workspace_bytes=3 << 19, **check)
-    return Row("n/fastest", item, result, Timing("a", iterations=7, samples=samples))
+    result = Row.of(item, "a", "passed", workspace_bytes=3 << 19, **check)
+    return BenchmarkRow("n/fastest", item, result, Timing("a", iterations=7, samples=samples))
 
 
 def test_the_table():

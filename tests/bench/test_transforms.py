@@ -1,11 +1,11 @@
 import pytest
 
-from nvlibs_test.backends.api import Backend
 from nvlibs_test.backends.registry import start_backend
 from nvlibs_test.cases.benchmarks import load_benchmark_text
-from nvlibs_test.cases.errors import BadInput
-from tests import standins
-from tests.harnessing import check, run_command
+from nvlibs_test.core.backend import Backend
+from nvlibs_test.core.errors import BadInput
+from tests.support import standins
+from tests.support.running import check, run_command
 
 SHAPE = "dimension: [2, 3, 4, 5]"
 

@@ -7,7 +7,7 @@ import sysconfig
 import venv
 from pathlib import Path
 
-from tests.harnessing import ROOT, Run
+from tests.support.running import ROOT, Run
 
 _HERE = Path(__file__).parent
 _LEFT_OUT = ("cuda", "cupy", "nvidia", "pip", "torch")

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.harnessing import ROOT
+from tests.support.running import ROOT
 
 pytestmark = pytest.mark.needs()  # No library, but a C compiler.
 

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from nvlibs_test.backends.registry import has_nvidia_gpu
-from tests.harnessing import ROOT, case
+from tests.support.running import ROOT, case
 
 pytestmark = pytest.mark.needs()  # No library, but a C compiler and make.
 CONV = 'label: "a" input { dimension: [1, 2, 8, 8] } filter { dimension: [3, 2, 3, 3] }'

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from nvlibs_test.backends.cudnn.loading import wheel_folder
-from tests.harnessing import ROOT, case, run_command, run_pytest, run_python
+from tests.support.running import ROOT, case, run_command, run_pytest, run_python
 
 pytestmark = pytest.mark.wheels
 PLAN = ("backend=cudnn-graph", "option=target=h100")
@@ -17,7 +17,7 @@ import json, sys
 from pathlib import Path
 from nvlibs_test.backends.cudnn.graph import CudnnGraphBackend
 from nvlibs_test.backends.cudnn.library import Library
-from tests.cudnn.problems import problem
+from tests.support.cudnn_problems import problem
 
 backend = CudnnGraphBackend(library=sys.argv[1], target="h100")
 assert backend.algorithms(problem())
@@ -81,7 +81,7 @@ def test_the_oldest_wheel_is_the_oldest_that_an_extra_allows(folders):
 @pytest.mark.parametrize("wheel", ["newest", "oldest"])
 def test_every_layer_plans(folders, wheel):
     flags = (*PLAN, f"option=library={folders[wheel]}/libcudnn.so.9")
-    run = run_command(ROOT, "algos", "tests/gpu/layers.textproto", *(f"--{f}" for f in flags))
+    run = run_command(ROOT, "algos", "tools/gpu_check/layers.textproto", *(f"--{f}" for f in flags))
     lines = run.output.splitlines()
     errors = [line for line in lines if re.search(r"  (failed|crashed): ", line)]
     assert run.status == (1 if errors else 0), run.output

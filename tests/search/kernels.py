@@ -6,8 +6,8 @@ import signal
 import time
 
 from nvlibs_test import Unsupported
-from nvlibs_test.backends.api import Algorithm, Backend
 from nvlibs_test.backends.embedded.backend import NumpyBackend
+from nvlibs_test.core.backend import Algorithm, Backend
 
 _NUMPY = NumpyBackend()
 _calls = itertools.count()

@@ -4,7 +4,7 @@ import pytest
 
 from nvlibs_test.backends.embedded.backend import NumpyBackend
 from nvlibs_test.cases.loader import load_text
-from tests.harnessing import ROOT, check
+from tests.support.running import ROOT, check
 
 
 @pytest.mark.parametrize("page", ["findings.md", "fuzzing.md"])

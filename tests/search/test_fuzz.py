@@ -4,20 +4,19 @@ import sys
 
 import pytest
 
-from nvlibs_test.authoring.search.candidates import complexity, steps, traits
-from nvlibs_test.authoring.search.fuzzing import Fuzzer, draw
-from nvlibs_test.authoring.search.operations import SEARCHED
-from nvlibs_test.authoring.search.probe import Prober
 from nvlibs_test.cases.loader import load_file, load_text
 from nvlibs_test.cases.writer import case_text
-from nvlibs_test.checks.operations import OPERATIONS
-from nvlibs_test.checks.settings import Settings
-from tests.harnessing import run_command
+from nvlibs_test.core.settings import Settings
+from nvlibs_test.ops.registry import OPERATIONS, SEARCHABLE
+from nvlibs_test.search.candidates import complexity, steps, traits
+from nvlibs_test.search.client import SearchClient
+from nvlibs_test.search.fuzzing import Fuzzer, draw
 from tests.search.test_shrink import KERNELS
+from tests.support.running import run_command
 
 
 def fuzzed(backend, cases, operations=("conv",), **settings):
-    with Prober(Settings(backend=backend, **{"in_process": True, **settings})) as prober:
+    with SearchClient(Settings(backend=backend, **{"in_process": True, **settings})) as prober:
         fuzzer = Fuzzer(prober, 0, lambda line: None)
         fuzzer.run(operations, None, cases)
     return fuzzer
@@ -25,21 +24,21 @@ def fuzzed(backend, cases, operations=("conv",), **settings):
 
 def test_every_operation_is_searched():
     # Only a benchmark file can state a transform, so a finding could not be written as a case.
-    assert SEARCHED.keys() == OPERATIONS.keys() - {"transform"}
+    assert SEARCHABLE.keys() == OPERATIONS.keys() - {"transform"}
 
 
-@pytest.mark.parametrize("operation", SEARCHED)
+@pytest.mark.parametrize("operation", SEARCHABLE)
 def test_a_drawn_case_survives_its_text_and_every_view(operation):
     for number in range(300):
         item = draw(1, number, [operation])
         assert item.problem.operation == operation
         (loaded,) = load_text(case_text(item)).items
         assert (loaded.problem, loaded.values) == (item.problem, item.values)
-        for view in SEARCHED[operation].views(item.problem):
+        for view in SEARCHABLE[operation]().views(item.problem):
             assert view.build(view.knobs) == item.problem
 
 
-@pytest.mark.parametrize("operation", SEARCHED)
+@pytest.mark.parametrize("operation", SEARCHABLE)
 def test_steps_lead_every_case_to_the_simplest(operation):
     for number in range(15):
         item = draw(2, number, [operation])
@@ -66,7 +65,7 @@ def test_the_corners_are_common():
 
 
 def test_a_seed_gives_its_own_sequence():
-    first, again, other = ([draw(s, n, list(SEARCHED)) for n in range(20)] for s in (5, 5, 6))
+    first, again, other = ([draw(s, n, list(SEARCHABLE)) for n in range(20)] for s in (5, 5, 6))
     assert first == again != other
 
 
@@ -92,7 +91,7 @@ def test_each_operation_shrinks_to_what_its_fault_needs(operation, needs):
 
 
 def test_the_numpy_back_end_is_clean():
-    fuzzer = fuzzed("numpy", 200, list(SEARCHED))
+    fuzzer = fuzzed("numpy", 200, list(SEARCHABLE))
     assert (fuzzer.failed, fuzzer.checked > 190) == (0, True), fuzzer.findings.text("")
 
 

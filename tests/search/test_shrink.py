@@ -3,13 +3,13 @@ from pathlib import Path
 
 import pytest
 
-from nvlibs_test.authoring.search import probe
-from nvlibs_test.authoring.search.candidates import traits
-from nvlibs_test.authoring.search.findings import Findings
-from nvlibs_test.authoring.search.probe import Prober, failures
 from nvlibs_test.cases.loader import load_file, load_text
-from nvlibs_test.checks.settings import Settings
-from tests.harnessing import case, items, run_command, run_pytest
+from nvlibs_test.core.settings import Settings
+from nvlibs_test.search import client
+from nvlibs_test.search.candidates import traits
+from nvlibs_test.search.client import SearchClient, failures
+from nvlibs_test.search.findings import Findings
+from tests.support.running import case, items, run_command, run_pytest
 
 KERNELS = Path(__file__).with_name("kernels.py")
 CLUTTERED = """
@@ -24,7 +24,7 @@ CLUTTERED = """
 def shrunk(kernel, config=CLUTTERED, seconds=600, **settings):
     (item,) = items(config, "values_lower_bound: -2 values_upper_bound: 2")
     settings = {"backend": f"{KERNELS}:{kernel}", "in_process": True, **settings}
-    with Prober(Settings(**settings)) as prober:
+    with SearchClient(Settings(**settings)) as prober:
         findings = Findings(prober)
         first = next(f for _ in range(9) for f in failures(item, prober.rows(item)))
         finding = findings.add(first, "a test", seconds)
@@ -71,14 +71,14 @@ def test_out_of_time_keeps_the_case_and_says_so():
 
 def test_a_crash_stays_a_crash_and_costs_few_workers(monkeypatch):
     lost = []
-    check = Prober.rows
+    check = SearchClient.rows
 
     def counted(*arguments):
         rows = check(*arguments)
         lost.extend(row for row in rows if row.outcome == "crashed")
         return rows
 
-    monkeypatch.setattr(Prober, "rows", counted)
+    monkeypatch.setattr(SearchClient, "rows", counted)
     finding, _ = shrunk("crashes", in_process=False)
     assert finding.failure.kind == "crash"
     assert finding.failure.item.problem.x.shape == (1, 17, 1)
@@ -86,14 +86,14 @@ def test_a_crash_stays_a_crash_and_costs_few_workers(monkeypatch):
 
 
 def test_a_hang_is_proved_under_the_real_timeout(monkeypatch):
-    monkeypatch.setitem(probe._PATIENCE, "glance", 0.5)
+    monkeypatch.setitem(client._PATIENCE, "glance", 0.5)
     finding, _ = shrunk("hangs", in_process=False, timeout=1.5)
     assert traits(finding.failure.item) == {"groups"}
     assert "within 1.5 seconds" in finding.failure.row.reason
 
 
 def test_a_slow_call_is_no_hang(monkeypatch):
-    monkeypatch.setitem(probe._PATIENCE, "look", 0.05)
+    monkeypatch.setitem(client._PATIENCE, "look", 0.05)
     finding, findings = shrunk("slow", in_process=False, seconds=0)
     assert finding is None and not findings.found
 

@@ -2,12 +2,12 @@ import itertools
 
 import pytest
 
-from nvlibs_test.authoring.search.fuzzing import draw
-from nvlibs_test.authoring.search.operations import SEARCHED
-from nvlibs_test.authoring.search.probe import Failure, Prober
-from nvlibs_test.authoring.search.torch_script import torch_script
-from nvlibs_test.checks.settings import Settings
-from tests.harnessing import case, run_command
+from nvlibs_test.core.settings import Settings
+from nvlibs_test.ops.registry import SEARCHABLE
+from nvlibs_test.search.client import Failure, SearchClient
+from nvlibs_test.search.fuzzing import draw
+from nvlibs_test.search.torch_script import torch_script
+from tests.support.running import case, run_command
 
 pytestmark = [pytest.mark.needs("torch"), pytest.mark.filterwarnings("ignore:.*deprecated")]
 # Small cases that a worker has passed, since a faulty kernel could corrupt this process.
@@ -17,8 +17,8 @@ SETTINGS = Settings(backend="torch", algos=("default", "onednn_pointwise", "qnnp
 @pytest.fixture(scope="module")
 def passing():
     found = {}
-    with Prober(SETTINGS) as prober:
-        for operation in SEARCHED:
+    with SearchClient(SETTINGS) as prober:
+        for operation in SEARCHABLE:
             drawn = (draw(0, number, [operation]) for number in range(2000))
             small = (i for i in drawn if max(i.problem.x.size, i.problem.y.size) < 100)
             passed = (
@@ -39,7 +39,7 @@ def status(script):
     return 0
 
 
-@pytest.mark.parametrize("operation", SEARCHED)
+@pytest.mark.parametrize("operation", SEARCHABLE)
 def test_a_script_passes_a_right_result_and_fails_a_wrong_one(passing, operation):
     assert len(passing[operation]) >= 10
     for _, script in passing[operation]:
@@ -70,7 +70,7 @@ def test_a_script_makes_the_call_that_the_adapter_makes(passing, operation):
             return function(*args, **kwargs or {})
 
     compared = 0
-    with Prober(Settings(backend="torch", in_process=True)) as prober:
+    with SearchClient(Settings(backend="torch", in_process=True)) as prober:
         for failure, script in passing[operation]:
             with Spy() as adapter:
                 prober.rows(failure.item, failure.row.algo)

@@ -5,15 +5,15 @@ import ctypes
 import dataclasses
 from ctypes import byref, c_float, c_int, c_size_t
 
-from nvlibs_test.arrays import is_integer
-from nvlibs_test.backends.api import Algorithm, Unsupported
-from nvlibs_test.backends.calls import ConvCall
 from nvlibs_test.backends.cudnn.algorithms import PASSES, numerics
 from nvlibs_test.backends.cudnn.datatypes import integer_mix, scalar, type_mix
 from nvlibs_test.backends.cudnn.descriptors import MATH_TYPES, ConvDescriptors
 from nvlibs_test.backends.cudnn.device import Device
 from nvlibs_test.backends.cudnn.status import CudnnError, bad_param_refuses
-from nvlibs_test.cases.conv import ConvProblem
+from nvlibs_test.core.backend import Algorithm, Unsupported
+from nvlibs_test.core.element_types import is_integer
+from nvlibs_test.ops.conv.call import ConvCall
+from nvlibs_test.ops.conv.problem import ConvProblem
 
 _MATH_NAMES = {number: name for name, number in MATH_TYPES.items()}
 _TENSOR_OP_MATH = (MATH_TYPES["TENSOR_OP_MATH"], MATH_TYPES["TENSOR_OP_MATH_ALLOW_CONVERSION"])

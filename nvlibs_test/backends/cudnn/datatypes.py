@@ -2,11 +2,12 @@
 
 from ctypes import c_double, c_float
 
-from nvlibs_test.arrays import BFLOAT16, DOUBLE, FLOAT, HALF, INT8, INT32, LANES, UINT8, DType
-from nvlibs_test.backends.api import Precision, Unsupported
-from nvlibs_test.cases.conv import ConvProblem
-from nvlibs_test.cases.quantized import QuantizedConvProblem
-from nvlibs_test.cases.tensor import Tensor
+from nvlibs_test.core.arrays import LANES
+from nvlibs_test.core.backend import Precision, Unsupported
+from nvlibs_test.core.element_types import BFLOAT16, DOUBLE, FLOAT, HALF, INT8, INT32, UINT8, DType
+from nvlibs_test.core.tensor import Tensor
+from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.quantized_conv.problem import QuantizedConvProblem
 
 DATA_TYPES = {FLOAT: 0, DOUBLE: 1, HALF: 2, BFLOAT16: 9, INT8: 3, INT32: 4, UINT8: 6}
 INT8X4 = 5

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from ctypes import c_int
 from typing import Any
 
-from nvlibs_test.arrays import Shape
-from nvlibs_test.backends.api import KernelError, Unsupported
 from nvlibs_test.backends.cudnn.datatypes import data_type, element_type
 from nvlibs_test.backends.cudnn.library import Handle, Library
-from nvlibs_test.cases.conv import ConvProblem
-from nvlibs_test.cases.tensor import Tensor
+from nvlibs_test.core.arrays import Shape
+from nvlibs_test.core.backend import KernelError, Unsupported
+from nvlibs_test.core.tensor import Tensor
+from nvlibs_test.ops.conv.problem import ConvProblem
 
 MATH_TYPES = {
     "DEFAULT_MATH": 0,

@@ -4,11 +4,11 @@ import importlib
 import os
 from typing import Any
 
-from nvlibs_test.backends.api import DeviceLost, Unavailable, Unsupported
 from nvlibs_test.backends.cudnn.driver import cuda_version_text, find_gpu
 from nvlibs_test.backends.cudnn.extras import install_advice, require_cudnn_runs, require_cupy_runs
 from nvlibs_test.backends.cudnn.library import Library
 from nvlibs_test.backends.cudnn.status import CudnnError
+from nvlibs_test.core.backend import DeviceLost, Unavailable, Unsupported
 
 
 class Device:

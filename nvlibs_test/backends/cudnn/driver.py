@@ -4,7 +4,7 @@ import ctypes
 from ctypes import byref, c_char_p, c_int
 from dataclasses import dataclass
 
-from nvlibs_test.backends.api import Unavailable
+from nvlibs_test.core.backend import Unavailable
 
 # Members of CUdevice_attribute.
 _COMPUTE_CAPABILITY_MAJOR = 75

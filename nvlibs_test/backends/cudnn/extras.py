@@ -7,9 +7,9 @@ may depend on the one that is installed, so no choice made here replaces it.
 import importlib.metadata
 from typing import NamedTuple
 
-from nvlibs_test.backends.api import Unavailable
 from nvlibs_test.backends.cudnn.driver import Gpu, cuda_version_text
 from nvlibs_test.backends.cudnn.loading import Cudnn, load_cudnn, wheel_folder
+from nvlibs_test.core.backend import Unavailable
 
 
 class _Cuda(NamedTuple):

@@ -3,15 +3,15 @@
 import dataclasses
 from typing import Any
 
-from nvlibs_test.arrays import FLOAT, HALF, is_integer
-from nvlibs_test.backends.api import Algorithm, Unsupported
 from nvlibs_test.backends.cudnn.convolution import Convolution
 from nvlibs_test.backends.cudnn.descriptors import tensor_descriptor
 from nvlibs_test.backends.cudnn.device import Device
 from nvlibs_test.backends.cudnn.library import Handle, Library
 from nvlibs_test.backends.cudnn.padding import device_zeros
-from nvlibs_test.cases.fused import Activation, ConvWithEpilogue, bias_tensor
-from nvlibs_test.cases.tensor import Tensor, inherited_layout
+from nvlibs_test.core.backend import Algorithm, Unsupported
+from nvlibs_test.core.element_types import FLOAT, HALF, is_integer
+from nvlibs_test.core.tensor import Tensor, inherited_layout
+from nvlibs_test.ops.fused_conv.problem import Activation, ConvWithEpilogue, bias_tensor
 
 ACTIVATIONS = {"RELU": 1, "NO_ACTIVATION": 5}  # cuDNN calls the second IDENTITY.
 _NOT_PROPAGATE_NAN = 0

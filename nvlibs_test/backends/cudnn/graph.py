@@ -7,8 +7,6 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, cast
 
-from nvlibs_test.arrays import Array
-from nvlibs_test.backends.api import Algorithm, Backend, Kernel, Unavailable, Unsupported
 from nvlibs_test.backends.cudnn.attributes import Descriptor
 from nvlibs_test.backends.cudnn.datatypes import refuse_quantization
 from nvlibs_test.backends.cudnn.device import Device
@@ -19,10 +17,13 @@ from nvlibs_test.backends.cudnn.library import Library
 from nvlibs_test.backends.cudnn.planning import CONFIG_NAME, HEURISTICS, Config, Graph, Planner
 from nvlibs_test.backends.cudnn.status import CudnnError, bad_param_refuses
 from nvlibs_test.backends.cudnn.targets import TARGETS
-from nvlibs_test.cases.conv import ConvProblem
-from nvlibs_test.cases.errors import near_miss
-from nvlibs_test.cases.fused import ConvWithEpilogue
-from nvlibs_test.cases.pool import AdaptivePoolProblem, PoolProblem
+from nvlibs_test.core.arrays import Array
+from nvlibs_test.core.backend import Algorithm, Backend, Kernel, Unavailable, Unsupported
+from nvlibs_test.core.errors import near_miss
+from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
+from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.fused_conv.problem import ConvWithEpilogue
+from nvlibs_test.ops.pool.problem import PoolProblem
 
 _Problem: TypeAlias = ConvProblem | ConvWithEpilogue | PoolProblem | AdaptivePoolProblem
 _ANY_KNOBS = "an engine need not take every mix of its knobs"

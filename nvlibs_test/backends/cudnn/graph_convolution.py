@@ -4,8 +4,6 @@ import dataclasses
 from collections.abc import Collection
 from typing import Any
 
-from nvlibs_test.arrays import DOUBLE, FLOAT, INT32, is_integer
-from nvlibs_test.backends.api import Algorithm, Kernel, Numerics, Unsupported
 from nvlibs_test.backends.cudnn import notes
 from nvlibs_test.backends.cudnn.attributes import Descriptor
 from nvlibs_test.backends.cudnn.datatypes import data_type, integer_mix, scalar, type_mix
@@ -15,9 +13,11 @@ from nvlibs_test.backends.cudnn.fusion import ZERO_BIAS, bias_layout
 from nvlibs_test.backends.cudnn.graph_operation import Launch, emulating, graph_tensor
 from nvlibs_test.backends.cudnn.padding import Repadded, device_zeros
 from nvlibs_test.backends.cudnn.planning import Planner
-from nvlibs_test.cases.conv import ConvProblem
-from nvlibs_test.cases.fused import ACTIVATION_RANGES, ConvWithEpilogue
-from nvlibs_test.cases.tensor import Tensor
+from nvlibs_test.core.backend import Algorithm, Kernel, Numerics, Unsupported
+from nvlibs_test.core.element_types import DOUBLE, FLOAT, INT32, is_integer
+from nvlibs_test.core.tensor import Tensor
+from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.fused_conv.problem import ACTIVATION_RANGES, ConvWithEpilogue
 
 POINTWISE_MODES = {"ADD": 0, "RELU_FWD": 100}
 _ZERO_RESIDUAL = "zero_residual"

@@ -4,13 +4,13 @@ import dataclasses
 from collections.abc import Callable, Collection, Mapping
 from typing import Protocol, TypeAlias
 
-from nvlibs_test.arrays import LANES, Array
-from nvlibs_test.backends.api import Algorithm, Kernel, Numerics
 from nvlibs_test.backends.cudnn.attributes import Descriptor
 from nvlibs_test.backends.cudnn.datatypes import data_type
 from nvlibs_test.backends.cudnn.device import Device
 from nvlibs_test.backends.cudnn.planning import Planner
-from nvlibs_test.cases.tensor import Tensor, packed_strides
+from nvlibs_test.core.arrays import LANES, Array
+from nvlibs_test.core.backend import Algorithm, Kernel, Numerics
+from nvlibs_test.core.tensor import Tensor, packed_strides
 
 # Every tensor that a graph may have. The last three are virtual: they pass between operations.
 _NAMES = ("x", "w", "y", "bias", "residual", "dx", "dy", "index", "sum", "scaled", "biased")

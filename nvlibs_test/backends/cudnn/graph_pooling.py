@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from nvlibs_test.arrays import DOUBLE, FLOAT, INT8, INT32
-from nvlibs_test.backends.api import Algorithm, Kernel, Numerics
 from nvlibs_test.backends.cudnn.attributes import Descriptor
 from nvlibs_test.backends.cudnn.datatypes import SIXTEEN_BIT, data_type
 from nvlibs_test.backends.cudnn.descriptors import lifted, lifted_axes
@@ -18,8 +16,11 @@ from nvlibs_test.backends.cudnn.graph_operation import GraphOperation, Launch, g
 from nvlibs_test.backends.cudnn.padding import device_zeros
 from nvlibs_test.backends.cudnn.planning import Planner
 from nvlibs_test.backends.cudnn.pool_padding import RepaddedPooling, undocumented_pooling
-from nvlibs_test.cases.pool import AdaptivePoolProblem, PoolProblem
-from nvlibs_test.cases.tensor import Tensor
+from nvlibs_test.core.backend import Algorithm, Kernel, Numerics
+from nvlibs_test.core.element_types import DOUBLE, FLOAT, INT8, INT32
+from nvlibs_test.core.tensor import Tensor
+from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
+from nvlibs_test.ops.pool.problem import PoolProblem
 
 RESAMPLE_MODES = {"avg_include_pad": 2, "max": 3, "avg_exclude_pad": 4}
 ZERO_PAD, NEG_INF_PAD = 0, 1

@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Any, TypeAlias
 
-from nvlibs_test.backends.api import Algorithm, Backend, Kernel
 from nvlibs_test.backends.cudnn import transform
 from nvlibs_test.backends.cudnn.algorithms import PASSES
 from nvlibs_test.backends.cudnn.convolution import Convolution
@@ -13,10 +12,12 @@ from nvlibs_test.backends.cudnn.fusion import FusedConvolution
 from nvlibs_test.backends.cudnn.library import Library
 from nvlibs_test.backends.cudnn.padding import Repadded
 from nvlibs_test.backends.cudnn.pooling import Pooling
-from nvlibs_test.cases.conv import ConvProblem
-from nvlibs_test.cases.fused import ConvWithEpilogue
-from nvlibs_test.cases.pool import AdaptivePoolProblem, PoolProblem
-from nvlibs_test.cases.transform import TransformProblem
+from nvlibs_test.core.backend import Algorithm, Backend, Kernel
+from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
+from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.fused_conv.problem import ConvWithEpilogue
+from nvlibs_test.ops.layout_copy.problem import LayoutCopyProblem
+from nvlibs_test.ops.pool.problem import PoolProblem
 
 _Problem: TypeAlias = ConvProblem | ConvWithEpilogue | PoolProblem | AdaptivePoolProblem
 
@@ -34,7 +35,7 @@ class CudnnBackend(Backend):
         return self._device.environment()
 
     def algorithms(self, problem: _Problem) -> list[Algorithm]:
-        if isinstance(problem, TransformProblem):
+        if isinstance(problem, LayoutCopyProblem):
             return [transform.ALGORITHM]
         if isinstance(problem, PoolProblem | AdaptivePoolProblem):
             return Pooling(self._device, problem).algorithms()
@@ -42,7 +43,7 @@ class CudnnBackend(Backend):
         return [*map(padded.label, convolution.algorithms())]
 
     def prepare(self, problem: _Problem, algorithm: Algorithm) -> Kernel:
-        if isinstance(problem, TransformProblem):
+        if isinstance(problem, LayoutCopyProblem):
             return transform.prepare(self._device, problem)
         if isinstance(problem, PoolProblem | AdaptivePoolProblem):
             return Pooling(self._device, problem).prepare(algorithm.name)

@@ -5,11 +5,11 @@ import weakref
 from ctypes import c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
 from typing import Any
 
-from nvlibs_test.backends.api import Unavailable
 from nvlibs_test.backends.cudnn.driver import cuda_version_text, find_gpu
 from nvlibs_test.backends.cudnn.extras import install_advice
 from nvlibs_test.backends.cudnn.loading import NoCudnn, load_cudnn, load_dependencies
 from nvlibs_test.backends.cudnn.status import error_for
+from nvlibs_test.core.backend import Unavailable
 
 # One letter per parameter: pointer, int or enum, int64_t, size_t, double. Each returns a status.
 _TYPES = {"p": c_void_p, "i": c_int, "l": c_int64, "z": c_size_t, "d": c_double}

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from nvlibs_test.backends.api import Unavailable
+from nvlibs_test.core.backend import Unavailable
 
 _SONAME = "libcudnn.so.9"
 _GRAPH = "libcudnn_graph.so.9"

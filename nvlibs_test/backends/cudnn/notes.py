@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
-from nvlibs_test.arrays import DOUBLE, FLOAT, is_integer
-from nvlibs_test.backends.api import Numerics, Precision, Transform
 from nvlibs_test.backends.cudnn.datatypes import SIXTEEN_BIT
-from nvlibs_test.cases.conv import ConvProblem
+from nvlibs_test.core.backend import Numerics, Precision, Transform
+from nvlibs_test.core.element_types import DOUBLE, FLOAT, is_integer
+from nvlibs_test.ops.conv.problem import ConvProblem
 
 # In the order of cuDNN's enums.
 NUMERICAL_NOTES = (

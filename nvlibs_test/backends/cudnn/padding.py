@@ -5,11 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from nvlibs_test.arrays import DOUBLE, Array, Shape, bits, convert
-from nvlibs_test.backends.api import Algorithm, Kernel
-from nvlibs_test.backends.emulation import PADS, overlap, split_pads
-from nvlibs_test.cases.conv import ConvProblem, inherited_layout
-from nvlibs_test.cases.tensor import Tensor
+from nvlibs_test.core.arrays import Array, Shape, bits, convert
+from nvlibs_test.core.backend import Algorithm, Kernel
+from nvlibs_test.core.element_types import DOUBLE
+from nvlibs_test.core.emulation import PADS, overlap, split_pads
+from nvlibs_test.core.tensor import Tensor, inherited_layout
+from nvlibs_test.ops.conv.problem import ConvProblem
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Repadded:
     @classmethod
     def symmetric(cls, problem: ConvProblem) -> "Repadded":
         """For a library that takes one pad per axis."""
-        pads = split_pads(problem)[0]
+        pads = split_pads(problem.axes)[0]
         return cls._with_pads(problem, pads, pads)
 
     @classmethod

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from nvlibs_test.arrays import bits
-from nvlibs_test.backends.api import Algorithm, Kernel, Unsupported
-from nvlibs_test.backends.calls import PoolCall
 from nvlibs_test.backends.cudnn.padding import device_zeros, on_a_copy
-from nvlibs_test.backends.emulation import overlap
-from nvlibs_test.cases.pool import AdaptivePoolProblem, Bins, PoolProblem
-from nvlibs_test.cases.tensor import Tensor, inherited_layout
-from nvlibs_test.cases.window import Axis
+from nvlibs_test.core.arrays import bits
+from nvlibs_test.core.backend import Algorithm, Kernel, Unsupported
+from nvlibs_test.core.emulation import overlap
+from nvlibs_test.core.tensor import Tensor, inherited_layout
+from nvlibs_test.core.window import Axis
+from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
+from nvlibs_test.ops.pool.call import PoolCall
+from nvlibs_test.ops.pool.problem import Bins, PoolProblem
 
 
 @dataclass(frozen=True)

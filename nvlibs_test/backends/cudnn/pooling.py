@@ -3,7 +3,6 @@
 from ctypes import byref
 from typing import Any
 
-from nvlibs_test.backends.api import Algorithm, Kernel, Numerics
 from nvlibs_test.backends.cudnn.datatypes import SIXTEEN_BIT, scalar
 from nvlibs_test.backends.cudnn.descriptors import (
     check_output_size,
@@ -15,7 +14,9 @@ from nvlibs_test.backends.cudnn.device import Device
 from nvlibs_test.backends.cudnn.library import Library
 from nvlibs_test.backends.cudnn.pool_padding import RepaddedPooling, undocumented_pooling
 from nvlibs_test.backends.cudnn.status import bad_param_refuses
-from nvlibs_test.cases.pool import AdaptivePoolProblem, PoolProblem
+from nvlibs_test.core.backend import Algorithm, Kernel, Numerics
+from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
+from nvlibs_test.ops.pool.problem import PoolProblem
 
 MODES = {
     "POOLING_MAX": 0,

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from nvlibs_test.backends.api import DeviceLost, KernelError, Unsupported
+from nvlibs_test.core.backend import DeviceLost, KernelError, Unsupported
 
 # Categories. The last three digits of a status only give detail.
 BAD_PARAM = 2000

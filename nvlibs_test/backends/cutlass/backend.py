@@ -7,8 +7,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from ctypes import byref, c_char_p, c_float, c_int, c_size_t, c_void_p
 from typing import Any
 
-from nvlibs_test.arrays import Shape
-from nvlibs_test.backends.api import (
+from nvlibs_test.backends.cutlass.compiler import Compiler
+from nvlibs_test.backends.cutlass.families import FAMILIES, Family
+from nvlibs_test.backends.embedded.on_cupy import describe_device
+from nvlibs_test.backends.emulation import require_one_type
+from nvlibs_test.core.arrays import Shape
+from nvlibs_test.core.backend import (
     Algorithm,
     Backend,
     Kernel,
@@ -16,13 +20,9 @@ from nvlibs_test.backends.api import (
     Unavailable,
     Unsupported,
 )
-from nvlibs_test.backends.calls import ConvCall
-from nvlibs_test.backends.cutlass.compiler import Compiler
-from nvlibs_test.backends.cutlass.families import FAMILIES, Family
-from nvlibs_test.backends.embedded.on_cupy import describe_device
-from nvlibs_test.backends.emulation import require_one_type
-from nvlibs_test.cases.conv import DIRECTIONS, ConvProblem
-from nvlibs_test.cases.tensor import packed_strides
+from nvlibs_test.core.tensor import packed_strides
+from nvlibs_test.ops.conv.call import ConvCall
+from nvlibs_test.ops.conv.problem import DIRECTIONS, ConvProblem
 
 _SLICES = (1, 3)  # Of the reduction. Three leave a remainder on most channel counts.
 _OLDEST_ARCHITECTURE = 80

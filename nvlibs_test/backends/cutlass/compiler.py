@@ -10,7 +10,7 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-from nvlibs_test.backends.api import KernelError, Unavailable
+from nvlibs_test.core.backend import KernelError, Unavailable
 
 _SOURCE = Path(__file__).with_name("conv.cu")
 _FLAGS = ("-std=c++17", "-O2", "--expt-relaxed-constexpr", "-shared", "-Xcompiler=-fPIC")

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from nvlibs_test.arrays import FLOAT, HALF, DType
-from nvlibs_test.backends.api import Numerics
+from nvlibs_test.core.backend import Numerics
+from nvlibs_test.core.element_types import FLOAT, HALF, DType
 
 
 @dataclass(frozen=True)

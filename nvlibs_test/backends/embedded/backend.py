@@ -8,33 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from nvlibs_test.arrays import (
-    DOUBLE,
-    FLOAT,
-    HALF,
-    Array,
-    DType,
-    bits,
-    convert,
-    module_of,
-    to_vectors,
-)
 from nvlibs_test.backends import emulation
-from nvlibs_test.backends.api import Algorithm, Backend, Numerics, Transform, Unsupported
-from nvlibs_test.backends.calls import (
-    ConvCall,
-    FusedConvCall,
-    PoolCall,
-    QuantizedConvCall,
-    TransformCall,
-)
 from nvlibs_test.backends.embedded.direct import Gemm, ImplicitGemm, Sweep
 from nvlibs_test.backends.embedded.fft import Fft, spectrum_elements
 from nvlibs_test.backends.embedded.pool import run_pooling
 from nvlibs_test.backends.embedded.quantized import OutputStage, centred, quantized_algorithms
 from nvlibs_test.backends.embedded.winograd import Winograd
-from nvlibs_test.cases.conv import ConvProblem
-from nvlibs_test.cases.pool import Pooling
+from nvlibs_test.core.arrays import Array, bits, convert, module_of, to_vectors
+from nvlibs_test.core.backend import Algorithm, Backend, Numerics, Transform, Unsupported
+from nvlibs_test.core.element_types import DOUBLE, FLOAT, HALF, DType
+from nvlibs_test.core.emulation import padded, padded_shape, unpadded
+from nvlibs_test.ops.conv.call import ConvCall
+from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.fused_conv.call import FusedConvCall
+from nvlibs_test.ops.layout_copy.call import LayoutCopyCall
+from nvlibs_test.ops.pool.call import PoolCall
+from nvlibs_test.ops.pool.problem import Pooling
+from nvlibs_test.ops.quantized_conv.call import QuantizedConvCall
 
 _SLICE_ELEMENTS = 1 << 21  # Of input and output in one slice of the batch, if an image fits.
 _MAX_TEMPORARY = 1 << 26  # Elements in the largest temporary array of an algorithm.
@@ -99,7 +89,7 @@ class NumpyBackend(Backend):
         with np.errstate(all="ignore"):  # Overflow is for the checks to judge.
             if isinstance(call, PoolCall):
                 run_pooling(call)
-            elif isinstance(call, TransformCall):
+            elif isinstance(call, LayoutCopyCall):
                 bits(call.y)[...] = bits(call.x)
             elif isinstance(call, QuantizedConvCall):
                 sums = centred(call)
@@ -166,10 +156,10 @@ def convolve_with(
         if p.direction == "bwd_data":
             total = zeros(len(x), x.shape[1], _padded_sizes(p))
             method.data_gradient(total, w, image(operand(y)))
-            values = emulation.unpadded(channels_first(total), *pads, x.shape)
+            values = unpadded(channels_first(total), *pads, x.shape)
             emulation.store(x, values, p.alpha, p.beta)
             continue
-        inputs = image(emulation.padded(operand(x), *pads))
+        inputs = image(padded(operand(x), *pads))
         if p.direction == "fwd":
             total = zeros(len(y), y.shape[1], y.shape[2:])
             method.forward(inputs, w, total)
@@ -186,7 +176,7 @@ def _working_type(problem: ConvProblem) -> DType:
 
 
 def _padded_sizes(problem: ConvProblem) -> tuple[int, ...]:
-    return emulation.padded_shape(problem.x.shape, problem.pad_before, problem.pad_after)[2:]
+    return padded_shape(problem.x.shape, problem.pad_before, problem.pad_after)[2:]
 
 
 def _unfolded_elements(problem: ConvProblem) -> int:

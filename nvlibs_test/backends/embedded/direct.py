@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from nvlibs_test.arrays import HALF, Array, DType, Shape, module_of
+from nvlibs_test.core.arrays import Array, Shape, module_of
+from nvlibs_test.core.element_types import HALF, DType
 
 _HALF_BLOCK = 16
 _MAX_HALF_BLOCKS = 64  # Longer sums take longer blocks, to bound the time spent in Python.

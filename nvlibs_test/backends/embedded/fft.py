@@ -2,8 +2,8 @@
 
 import math
 
-from nvlibs_test.arrays import Array, Shape, module_of
 from nvlibs_test.backends.embedded.direct import Sweep
+from nvlibs_test.core.arrays import Array, Shape, module_of
 
 
 def transform_size(size: int) -> int:

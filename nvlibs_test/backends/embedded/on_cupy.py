@@ -4,8 +4,8 @@ import importlib
 import os
 from typing import Any
 
-from nvlibs_test.backends.api import Unavailable
 from nvlibs_test.backends.embedded.backend import NumpyBackend
+from nvlibs_test.core.backend import Unavailable
 
 
 class CupyBackend(NumpyBackend):

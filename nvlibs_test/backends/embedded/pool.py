@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nvlibs_test.arrays import DOUBLE, FLOAT, Array, boxes, convert, module_of
 from nvlibs_test.backends import emulation
-from nvlibs_test.backends.calls import PoolCall
-from nvlibs_test.cases.pool import AdaptivePoolProblem, PoolProblem
-from nvlibs_test.cases.window import Axis
+from nvlibs_test.core.arrays import Array, boxes, convert, module_of
+from nvlibs_test.core.element_types import DOUBLE, FLOAT
+from nvlibs_test.core.window import Axis
+from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
+from nvlibs_test.ops.pool.call import PoolCall
+from nvlibs_test.ops.pool.problem import PoolProblem
 
 _SLICE_ELEMENTS = 1 << 20
 

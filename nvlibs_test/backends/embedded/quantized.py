@@ -9,10 +9,12 @@ import math
 
 import numpy as np
 
-from nvlibs_test.arrays import DOUBLE, FLOAT, INT32, Array, from_vectors, module_of
-from nvlibs_test.backends.api import Algorithm, Numerics, Requantization
-from nvlibs_test.backends.calls import ConvCall, QuantizedConvCall
-from nvlibs_test.cases.quantized import Quantization, QuantizedConvProblem
+from nvlibs_test.core.arrays import Array, from_vectors, module_of
+from nvlibs_test.core.backend import Algorithm, Numerics, Requantization
+from nvlibs_test.core.element_types import DOUBLE, FLOAT, INT32
+from nvlibs_test.ops.conv.call import ConvCall
+from nvlibs_test.ops.quantized_conv.call import QuantizedConvCall
+from nvlibs_test.ops.quantized_conv.problem import Quantization, QuantizedConvProblem
 
 
 def quantized_algorithms(problem: QuantizedConvProblem) -> list[Algorithm]:

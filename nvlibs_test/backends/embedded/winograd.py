@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nvlibs_test.arrays import Array, Shape, module_of
 from nvlibs_test.backends.embedded.direct import Sweep
+from nvlibs_test.core.arrays import Array, Shape, module_of
 
 # Where the polynomials are evaluated, best conditioned first; infinity is always added.
 _POINTS = (0, 1, -1, 2, -2, 1 / 2, -1 / 2, 4, -1 / 4, -3 / 4, 4 / 3, -4)

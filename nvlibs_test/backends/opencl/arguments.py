@@ -5,12 +5,13 @@ import struct
 
 import numpy as np
 
-from nvlibs_test.arrays import INT8, INT32, Array
 from nvlibs_test.backends.opencl.tiles import depth_multiplier
-from nvlibs_test.cases.conv import ConvProblem
-from nvlibs_test.cases.fused import ACTIVATION_RANGES, Activation
-from nvlibs_test.cases.quantized import Quantization, QuantizedConvProblem
-from nvlibs_test.cases.window import Axis
+from nvlibs_test.core.arrays import Array
+from nvlibs_test.core.element_types import INT8, INT32
+from nvlibs_test.core.window import Axis
+from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.fused_conv.problem import ACTIVATION_RANGES, Activation
+from nvlibs_test.ops.quantized_conv.problem import Quantization, QuantizedConvProblem
 
 
 def geometry(problem: ConvProblem) -> bytes:

@@ -6,15 +6,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from nvlibs_test.arrays import FLOAT, HALF, INT8, INT32, UINT8, Array
-from nvlibs_test.backends.api import Algorithm, Backend, Kernel, Numerics, Unavailable, Unsupported
 from nvlibs_test.backends.opencl import arguments
 from nvlibs_test.backends.opencl.device import Device
 from nvlibs_test.backends.opencl.tiles import TARGETS, default_tile, legal_tiles
-from nvlibs_test.cases.conv import ConvProblem
-from nvlibs_test.cases.errors import near_miss
-from nvlibs_test.cases.fused import ConvWithEpilogue
-from nvlibs_test.cases.quantized import QuantizedConvProblem
+from nvlibs_test.core.arrays import Array
+from nvlibs_test.core.backend import Algorithm, Backend, Kernel, Numerics, Unavailable, Unsupported
+from nvlibs_test.core.element_types import FLOAT, HALF, INT8, INT32, UINT8
+from nvlibs_test.core.errors import near_miss
+from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.fused_conv.problem import ConvWithEpilogue
+from nvlibs_test.ops.quantized_conv.problem import QuantizedConvProblem
 
 _Problem: TypeAlias = ConvProblem | ConvWithEpilogue
 

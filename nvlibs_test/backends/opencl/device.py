@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from nvlibs_test.arrays import Array
-from nvlibs_test.backends.api import KernelError, Unavailable, Unsupported
+from nvlibs_test.core.arrays import Array
+from nvlibs_test.core.backend import KernelError, Unavailable, Unsupported
 
 _INSTALL = (
     "install your GPU's OpenCL driver or, to run on the CPU, PoCL: apt install pocl-opencl-icd"

@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
-from nvlibs_test.arrays import HALF, is_integer
-from nvlibs_test.cases.conv import ConvProblem
+from nvlibs_test.core.element_types import HALF, is_integer
+from nvlibs_test.ops.conv.problem import ConvProblem
 
 TARGETS = ("g71", "g7x")  # Mali-G71, and the other Bifrost GPUs.
 _CHANNELS = (1, 2, 3, 4, 8, 16)  # OpenCL's vector widths.

@@ -1,0 +1,207 @@
+"""Checks items on one back end, in this process."""
+
+import contextlib
+import json
+import time
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, TypeAlias
+
+from nvlibs_test.backends.registry import explained, start_backend
+from nvlibs_test.checks.call_buffers import CallBuffers
+from nvlibs_test.checks.device_proof import prove_reference
+from nvlibs_test.checks.errors import explain_error, own_code
+from nvlibs_test.checks.judgement import Judgement
+from nvlibs_test.checks.memory import HOST, Memory, keep_freed_memory, memory_for
+from nvlibs_test.checks.room import excuse_lack_of_memory, require_room
+from nvlibs_test.checks.rows import finished_row, row_after_error
+from nvlibs_test.checks.selection import offered, selected
+from nvlibs_test.core.arrays import bits
+from nvlibs_test.core.backend import Algorithm, Backend, DeviceLost, Kernel, Unsupported
+from nvlibs_test.core.item import Item
+from nvlibs_test.core.problem import Problem
+from nvlibs_test.core.row import NO_ALGORITHM, CheckFailed, Row
+from nvlibs_test.core.settings import SETUP_SECONDS, Settings
+from nvlibs_test.numerics.data import Uniform
+from nvlibs_test.numerics.passes import Criteria, Pass
+from nvlibs_test.ops.registry import OPERATIONS
+
+# Wraps each call into the back end. Takes the algorithm's name and the seconds that it may take.
+Watch: TypeAlias = Callable[[str, float], contextlib.AbstractContextManager[object]]
+
+_BASE_SECONDS = 30.0
+_MULTIPLY_ADDS_PER_SECOND = 2e7  # Far below any real kernel, so that a busy machine times none out.
+_MAX_TWICE_RUN = 1 << 27  # Multiply-adds up to which determinism is checked.
+# CuPy reads a subnormal float as 0, so data whose products may be that small is judged on the host.
+_TINY_VALUES = 1e-12
+
+
+def _unwatched(algorithm: str, seconds: float) -> contextlib.AbstractContextManager[object]:
+    return contextlib.nullcontext()
+
+
+class CheckEngine:
+    """Raises BadInput if the back end cannot start."""
+
+    def __init__(
+        self, settings: Settings, backend: Backend | None = None, watch: Watch = _unwatched
+    ) -> None:
+        keep_freed_memory()
+        self.settings, self.watch = settings, watch
+        self.backend = backend or start_backend(
+            settings.backend, settings.options, settings.cuda_device
+        )
+        self._proven: set[str] = set()  # Operations whose reference may judge on the device.
+        with explained(settings.backend):
+            self.memory = memory_for(self.backend, settings.cuda_device)
+            self.judge: Memory = HOST if settings.reference == "cpu" else self.memory
+            self._prove_reference("conv")  # A device that cannot judge should stop the run at once.
+            self.environment: dict[str, Any] = {
+                # Whatever strict JSON cannot hold becomes text.
+                **json.loads(
+                    json.dumps(self.backend.environment(), default=str), parse_constant=str
+                ),
+                "reference": self.judge.name,
+            }
+            # Once a kernel has run out of memory, it still holds what it took.
+            self._free_at_start = min(memory.free_bytes() for memory in (self.memory, HOST))
+            budget = settings.memory_limit_mb << 20
+            self._budget = budget if budget >= 0 else max(0, self.memory.free_bytes() + budget)
+
+    def algorithms(self, item: Item) -> list[Algorithm]:
+        """Those that get a row, refused or not. Raises Unsupported if the whole item is."""
+        with self.watch(NO_ALGORITHM, SETUP_SECONDS):
+            algorithms = offered(self.backend, item, self._budget, self.settings.algos)
+        return selected(self.backend, item, algorithms, self.settings.algos)
+
+    def check(
+        self, item: Item, done: Collection[str] = (), timeout: float | None = None
+    ) -> Iterator[Row]:
+        """Yields a row for each algorithm not in `done`, and stops after one that crashed.
+
+        `timeout` takes the place of the one in the settings.
+        """
+        try:
+            require_room(item.problem, self.memory)
+            algorithms = [a for a in self.algorithms(item) if a.name not in done]
+            self._prove_reference(item.problem.operation)
+            judgements = [self.judgement(item, algorithm) for algorithm in algorithms]
+        except Exception as error:
+            error = excuse_lack_of_memory(error, item.problem, self._free_at_start)
+            outcome, fields = explain_error(error)
+            yield Row.of(item, NO_ALGORITHM, outcome, **fields)
+            return
+
+        unfinished = []
+        for judgement in judgements:
+            if refusal := judgement.algorithm.refusal:
+                yield row_after_error(item, judgement, Unsupported(refusal))
+            else:
+                unfinished.append(judgement)
+        # Algorithms whose next passes have the same data run together, so that memory holds one
+        # set of data and the reference is computed once.
+        while unfinished:
+            leader = max(unfinished, key=lambda judgement: len(judgement.pending)).pending[0]
+            group = [j for j in unfinished if j.pending[0].shares_data_with(leader)]
+            for row in self._run_next_pass(item, group, timeout or self.timeout(item.problem)):
+                unfinished = [j for j in unfinished if j.algorithm.name != row.algo]
+                yield row
+                if row.outcome == "crashed":
+                    return
+
+    def judgement(self, item: Item, algorithm: Algorithm) -> Judgement:
+        """A new one, whose `pending` holds all the passes that the algorithm gets."""
+        upstream = self.settings.tolerance == "upstream"
+        with own_code():
+            return Judgement(item.problem, Criteria.of(item, algorithm, upstream))
+
+    def timeout(self, problem: Problem) -> float:
+        """The seconds that one call may take."""
+        work = problem.multiply_adds + sum(tensor.size for tensor in problem.tensors.values())
+        return self.settings.timeout or _BASE_SECONDS + work / _MULTIPLY_ADDS_PER_SECOND
+
+    def buffers(self, one: Pass, reused: bool = True) -> CallBuffers:
+        tiny = any(isinstance(d, Uniform) and 0 < d.rms < _TINY_VALUES for _, d in one.data)
+        with own_code():
+            judge = HOST if tiny else self.judge
+            return CallBuffers(one, self.settings.seed, self.memory, judge, reused)
+
+    def _prove_reference(self, operation: str) -> None:
+        """On first use only, so that a run without an operation compiles nothing for it."""
+        if self.judge is not HOST and operation not in self._proven:
+            prove_reference(OPERATIONS[operation], self.judge)
+            self._proven.add(operation)
+
+    def _run_next_pass(self, item: Item, group: list[Judgement], timeout: float) -> Iterator[Row]:
+        """Takes each algorithm through its next pass, and yields the rows of those that end."""
+        shared, buffers = group[0].pending[0], None
+        for judgement in group:
+            algorithm = judgement.algorithm
+            try:
+                with self.watch(algorithm.name, SETUP_SECONDS):
+                    kernel = self.backend.prepare(shared.problem, algorithm)
+                if buffers is None:
+                    start = time.perf_counter()
+                    buffers = self.buffers(shared, reused=len(group) * self.settings.repeat > 1)
+                    judgement.seconds["data"] += time.perf_counter() - start
+                self._call_and_judge(judgement.pending.pop(0), kernel, buffers, judgement, timeout)
+            except Exception as error:
+                error = excuse_lack_of_memory(
+                    error, item.problem, self._free_at_start, algorithm.workspace_bytes
+                )
+                yield row_after_error(item, judgement, self._recover(buffers, error))
+            else:
+                if not judgement.pending:
+                    yield finished_row(item, judgement)
+
+    def _call_and_judge(
+        self, one: Pass, kernel: Kernel, buffers: CallBuffers, judgement: Judgement, timeout: float
+    ) -> None:
+        """Wrong values go into the judgement. Any other failure is raised."""
+        algorithm, expected, seconds = judgement.algorithm, buffers.expected, judgement.seconds
+        must_repeat_bits = (
+            algorithm.numerics.deterministic
+            and one.name != "exact"
+            and one.problem.multiply_adds <= _MAX_TWICE_RUN
+        )
+        first_bits = None
+        for _ in range(max(self.settings.repeat, 2 if must_repeat_bits else 1)):
+            with own_code():
+                call = buffers.new_call(algorithm.workspace_bytes)
+            start = time.perf_counter()
+            with self.watch(algorithm.name, timeout):
+                kernel(call)
+                self.memory.synchronize()
+            del call  # So that its workspace is freed before the next is allocated.
+            returned, reference_before = time.perf_counter(), expected.reference_seconds
+            try:
+                with own_code():
+                    result = buffers.collect()
+                    changed = 0 if first_bits is None else int((bits(result) != first_bits).sum())
+                    if first_bits is None or changed:
+                        judgement.add(expected, one, result)
+                    if must_repeat_bits and first_bits is None:
+                        first_bits = bits(result).copy()
+            finally:
+                reference = expected.reference_seconds - reference_before
+                seconds["kernel"] += returned - start
+                seconds["reference"] += reference
+                seconds["comparison"] += time.perf_counter() - returned - reference
+            if changed:
+                judgement.irreproducible = CheckFailed(
+                    "determinism",
+                    f"declared deterministic, but {changed} of {result.size} elements differ"
+                    " between two runs",
+                )
+                return
+
+    def _recover(self, buffers: CallBuffers | None, error: Exception) -> Exception:
+        """Readies the buffers for the next algorithm. Returns the error to report."""
+        if isinstance(error, CheckFailed | DeviceLost):
+            return error
+        try:
+            self.memory.synchronize()
+        except DeviceLost as lost:
+            return DeviceLost(f"{error}; then {lost}")
+        if buffers:
+            buffers.repair()
+        return error

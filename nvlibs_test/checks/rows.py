@@ -1,0 +1,66 @@
+"""Makes an algorithm's row from its judgement."""
+
+from typing import Any
+
+from nvlibs_test.checks.errors import explain_error
+from nvlibs_test.checks.judgement import Judgement
+from nvlibs_test.core.item import Item
+from nvlibs_test.core.row import FAILURES, Outcome, Row
+from nvlibs_test.ops.registry import operation_of
+
+
+def finished_row(item: Item, judgement: Judgement) -> Row:
+    """The row of an algorithm that has no pass left."""
+    irreproducible = judgement.irreproducible
+    if failure := judgement.failure() or irreproducible:
+        outcome, fields = explain_error(failure)
+        if irreproducible not in (None, failure):
+            fields["reason"] += f"; also, it is {irreproducible}"
+        return _row(item, judgement, outcome, fields)
+    if doubt := judgement.doubt():
+        return _row(item, judgement, "unsupported", {"reason": doubt})
+    return _row(item, judgement, "passed", {})
+
+
+def row_after_error(item: Item, judgement: Judgement, error: Exception) -> Row:
+    """A refusal hides no earlier failure. Any other error outranks one, and names it."""
+    outcome, fields = explain_error(error)
+    if earlier := judgement.mismatch or judgement.gross_error or judgement.irreproducible:
+        if outcome == "unsupported":
+            return finished_row(item, judgement)
+        fields["reason"] += f"; before that, {earlier}"
+    return _row(item, judgement, outcome, fields)
+
+
+def _row(item: Item, judgement: Judgement, outcome: Outcome, fields: dict[str, Any]) -> Row:
+    algorithm = judgement.algorithm
+    if notes := operation_of(item.problem).failure_notes(item.problem, fields.get("check")):
+        lines = [fields.get("details"), *(f"note: {note}" for note in notes)]
+        fields = {**fields, "details": "\n".join(filter(None, lines))}
+    if algorithm.contradiction:
+        outcome, fields = _with_contradiction(outcome, fields, algorithm.contradiction)
+    return Row.of(
+        item,
+        algorithm.name,
+        outcome,
+        guards=algorithm.guarded,
+        emulated=algorithm.emulated,
+        notes=algorithm.notes,
+        workspace_bytes=algorithm.workspace_bytes,
+        seconds={name: round(value, 6) for name, value in judgement.seconds.items()},
+        **judgement.fields | fields,
+    )
+
+
+def _with_contradiction(
+    outcome: Outcome, fields: dict[str, Any], contradiction: str
+) -> tuple[Outcome, dict[str, Any]]:
+    """A contradiction fails the row, which still says how the kernel itself did."""
+    reason = fields.get("reason", "")
+    if outcome in FAILURES:
+        return outcome, {**fields, "reason": f"{reason}; also, {contradiction}"}
+    if outcome == "passed":
+        contradiction += "; its results are right"
+    elif reason not in contradiction:
+        contradiction += f"; {reason}"
+    return "failed", {"check": "consistency", "reason": contradiction}

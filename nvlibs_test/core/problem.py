@@ -1,0 +1,96 @@
+"""What every operation's problem tells the code that serves them all."""
+
+import abc
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, ClassVar
+
+from nvlibs_test.core.case_data import NonFinite
+from nvlibs_test.core.tensor import Tensor
+
+_SPATIAL_AXIS_NAMES = ("depth", "row", "column")
+
+
+class Problem(abc.ABC):
+    """The shapes, types and parameters of one call. Each subclass is a frozen dataclass."""
+
+    #: Its name in the registry, and in `Backend.operations`.
+    operation: ClassVar[str]
+
+    if TYPE_CHECKING:  # A subclass has it as a field or as a constant.
+
+        @property
+        def direction(self) -> str: ...
+
+    @property
+    @abc.abstractmethod
+    def operands(self) -> Mapping[str, Tensor]:
+        """The tensors that the kernel only reads, under their names in the call."""
+
+    @property
+    @abc.abstractmethod
+    def result_name(self) -> str:
+        """The name, in the call, of the tensor that the kernel writes."""
+
+    @property
+    @abc.abstractmethod
+    def result(self) -> Tensor:
+        """The tensor that the kernel writes."""
+
+    @property
+    @abc.abstractmethod
+    def multiply_adds(self) -> int:
+        """The work of the plain definition."""
+
+    @abc.abstractmethod
+    def describe(self) -> str:
+        """One line for a person."""
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        """The operands, and then the result."""
+        return {**self.operands, self.result_name: self.result}
+
+    @property
+    def traits(self) -> list[str]:
+        """Words for what sets it apart from the plainest problem, such as "padded"."""
+        return []
+
+    @property
+    def special_input(self) -> NonFinite:
+        """The special values that the kernel has to handle."""
+        return "FINITE_ONLY"
+
+    @property
+    def reads_old_result(self) -> bool:
+        """Whether the result depends on what its tensor held before the call."""
+        return False
+
+    @property
+    def is_always_zero(self) -> bool:
+        """Whether its geometry makes the result zero on any data."""
+        return False
+
+    @property
+    def blank_values(self) -> frozenset[float]:
+        """The constants that a kernel could fill the result with, without any arithmetic."""
+        return frozenset({0})
+
+    @property
+    def unfolded_elements(self) -> int:
+        """How many elements a kernel holds if it copies out every window, as im2col does."""
+        return self.multiply_adds
+
+    @property
+    def host_effort(self) -> float:
+        """The elements that simple CPU kernels move, which set a small case's time."""
+        return self.multiply_adds
+
+    @property
+    def result_axis_names(self) -> tuple[str, ...]:
+        """What a failure calls each axis of the result."""
+        return ("image", "channel", *_SPATIAL_AXIS_NAMES[5 - len(self.result.shape) :])
+
+    @property
+    def result_groups(self) -> tuple[int, int]:
+        """The axis of the result that divides into groups, and how many there are."""
+        return 1, 1

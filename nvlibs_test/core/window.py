@@ -1,0 +1,109 @@
+"""The geometry of a window that slides over the spatial axes."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+from nvlibs_test.core.arrays import Shape
+from nvlibs_test.core.errors import InvalidProblem
+
+Padding: TypeAlias = Literal["EXPLICIT", "VALID", "SAME", "SAME_LOWER"]
+
+
+class Axis(NamedTuple):
+    """One spatial axis. Output `o` reads input `o * stride + tap * dilation - before`."""
+
+    size: int
+    taps: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+
+    @property
+    def reach(self) -> int:
+        """Input positions from a window's first tap to its last."""
+        return (self.taps - 1) * self.dilation + 1
+
+    @property
+    def outputs(self) -> int:
+        return (self.size + self.before + self.after - self.reach) // self.stride + 1
+
+    @property
+    def meets_input(self) -> bool:
+        """Whether any tap of any window reads the input rather than padding."""
+        last_start = (self.outputs - 1) * self.stride
+        for tap in range(self.taps):
+            first = tap * self.dilation - self.before  # What the first window reads there.
+            skipped = max(0, -(first // self.stride)) * self.stride
+            if skipped <= last_start and first + skipped < self.size:
+                return True
+        return False
+
+
+def per_axis(values: Sequence[int], rank: int, default: int, field: str) -> Shape:
+    """Extends a short list with its default. Where that is 1, values must be positive."""
+    name = field.rpartition(".")[2]
+    if len(values) > rank:
+        raise InvalidProblem(f"{name} has {len(values)} values for {rank} spatial axes", field)
+    if default == 1 and any(value < 1 for value in values):
+        raise InvalidProblem(f"{name} must be positive: {list(values)}", field)
+    return (*values, *(default,) * (rank - len(values)))
+
+
+def sliding_axes(
+    sizes: Shape,
+    taps: Shape,
+    stride: Shape,
+    dilation: Sequence[int],
+    pad: Sequence[int],
+    pad_after: Sequence[int],
+    padding: Padding,
+    owner: str,
+) -> tuple[Axis, ...]:
+    """Fills in the defaults of the descriptor named `owner`, or raises InvalidProblem."""
+    dilation = per_axis(dilation, len(sizes), 1, f"{owner}.dilation")
+    if padding == "EXPLICIT":
+        before = per_axis(pad, len(sizes), 0, f"{owner}.pad")
+        after = per_axis(pad_after or pad, len(sizes), 0, f"{owner}.pad_after")
+    elif pad or pad_after:
+        raise InvalidProblem(
+            f"padding: {padding} is stated together with pads; keep one or the other",
+            f"{owner}.padding",
+        )
+    else:
+        before, after = rule_pads(padding, sizes, taps, stride, dilation)
+    return tuple(map(Axis, sizes, taps, stride, dilation, before, after))
+
+
+def geometry_text(axes: Sequence[Axis]) -> list[str]:
+    """The pads, stride and dilation that are not the defaults."""
+    _, _, stride, dilation, before, after = map(list, zip(*axes))
+    parts = [f"pads {before} and {after}"] if any(before + after) else []
+    named = (("stride", stride), ("dilation", dilation))
+    return parts + [f"{name} {values}" for name, values in named if max(values) > 1]
+
+
+def rule_pads(
+    padding: Padding, sizes: Shape, taps: Shape, stride: Shape, dilation: Shape
+) -> tuple[Shape, Shape]:
+    """The leading and trailing pads that VALID, SAME or SAME_LOWER stands for."""
+    totals = [
+        0 if padding == "VALID" else max(0, (size - 1) // s * s + (r - 1) * d + 1 - size)
+        for size, r, s, d in zip(sizes, taps, stride, dilation)
+    ]
+    small = tuple(total // 2 for total in totals)
+    large = tuple(total - total // 2 for total in totals)
+    return (large, small) if padding == "SAME_LOWER" else (small, large)
+
+
+def geometry_traits(axes: Sequence[Axis]) -> list[str]:
+    """The words of `Problem.traits` for a sliding window."""
+    pads = [pad for axis in axes for pad in (axis.before, axis.after)]
+    traits = {
+        "padded": max(pads) > 0,
+        "cropped": min(pads) < 0,
+        "asymmetric": any(axis.before != axis.after for axis in axes),
+        "stride": any(axis.stride > 1 for axis in axes),
+        "dilation": any(axis.dilation > 1 for axis in axes),
+    }
+    return [name for name, present in traits.items() if present]

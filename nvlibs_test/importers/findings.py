@@ -1,0 +1,212 @@
+"""What an import has found: its problems, each once, and all that it had to change or leave out."""
+
+import contextlib
+import dataclasses
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeAlias
+
+from nvlibs_test.cases.writer import case_text
+from nvlibs_test.core.element_types import is_integer
+from nvlibs_test.core.errors import InvalidProblem
+from nvlibs_test.core.item import Item
+from nvlibs_test.core.tensor import Tensor, shape_text
+from nvlibs_test.importers.epilogue import AnyConvProblem
+from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
+from nvlibs_test.ops.conv.problem import DIRECTIONS, ConvProblem
+from nvlibs_test.ops.fused_conv.problem import ConvWithEpilogue, FusedConvProblem
+from nvlibs_test.ops.pool.problem import POOL_DIRECTIONS, Pooling, PoolProblem
+from nvlibs_test.schema.textproto import printable
+
+AnyProblem: TypeAlias = AnyConvProblem | PoolProblem | AdaptivePoolProblem
+
+_MAX_NUMBER = 2**31 - 1  # The schema's dimensions, strides and pads are int32.
+_MAX_LABEL = 100
+_MAX_REASONS_SHOWN = 20
+
+
+class Inexpressible(Exception):
+    """Something that its source allows, but that no case can state."""
+
+
+@dataclass
+class Entry:
+    """What one operator, call or line stands for."""
+
+    problems: list[AnyProblem] = field(default_factory=list)
+    changes: list[str] = field(default_factory=list)  # How the problems differ from the source.
+
+
+@dataclass
+class _Case:
+    name: str
+    directions: set[str] = field(default_factory=set)
+    places: dict[str, None] = field(default_factory=dict)
+
+
+@dataclass
+class Findings:
+    batch: int | None = None  # Replaces every problem's own.
+    plain: bool = False
+    all_directions: bool = False
+    # From a reason to the places that it applies to, in order and each once.
+    left_out: dict[str, dict[str, None]] = field(default_factory=dict)
+    changed: dict[str, dict[str, None]] = field(default_factory=dict)
+    entries: int = 0  # Repeats and those left out included.
+    # Those that the named files refer to: batch files that they include, and models' weights.
+    other_files: list[Path] = field(default_factory=list)
+    _cases: dict[AnyProblem, _Case] = field(default_factory=dict)  # By the forward problem.
+
+    @contextlib.contextmanager
+    def entry(self, place: str, name: str = "", keep_batch: bool = False) -> Iterator[Entry]:
+        """Keeps what the block puts in the entry, or else the reason that it raises."""
+        entry = Entry()
+        try:
+            yield entry
+            if self.batch and not keep_batch:
+                entry.problems = [_with_batch(problem, self.batch) for problem in entry.problems]
+            problems = [variant for p in entry.problems for variant in self._variants(p)]
+        except (Inexpressible, InvalidProblem) as error:
+            self.leave_out(place, str(error))
+            return
+        self.entries += 1
+        for reason in entry.changes:
+            self.changed.setdefault(reason, {})[place] = None
+        for problem in problems:
+            case = self._cases.setdefault(_toward(problem, "fwd"), _Case(name))
+            case.directions.add(problem.direction)
+            case.places[place] = None
+
+    def leave_out(self, place: str, reason: str) -> None:
+        self.entries += 1
+        self.left_out.setdefault(reason, {})[place] = None
+
+    @property
+    def problems(self) -> list[AnyProblem]:
+        return [
+            _toward(problem, direction)
+            for problem, case in self._cases.items()
+            for direction in _directions(problem)
+            if direction in case.directions
+        ]
+
+    def text(self, title: str) -> str:
+        """The case file, which opens with every remark in full."""
+        remarks = [
+            f"{kind}: {place}: {reason}"
+            for kind, reasons in self._remarks()
+            for reason, places in reasons.items()
+            for place in places
+        ]
+        parts = ["".join(map(_comment, [title, *remarks]))]
+        uses: dict[str, int] = {}
+        for problem, case in self._cases.items():
+            directions = [d for d in _directions(problem) if d in case.directions]
+            whole = len(directions) == len(_directions(problem))
+            for direction in ["fwd"] if whole else directions:
+                label = _unused(_label(case.name) or _shape_label(problem), uses)
+                item = Item(_toward(problem, direction), label=label)
+                parts.append(_comment(_first(case.places)) + case_text(item, all_directions=whole))
+        return "\n".join(parts)
+
+    def remarks(self) -> list[str]:
+        """One line for each reason."""
+        lines = []
+        for kind, reasons in self._remarks():
+            shown = [f"{kind}: {_first(places)}: {reason}" for reason, places in reasons.items()]
+            if (more := len(shown) - _MAX_REASONS_SHOWN) > 0:
+                shown[_MAX_REASONS_SHOWN:] = [f"{kind}: and for {more} more reasons"]
+            lines += shown
+        return list(map(_one_line, lines))
+
+    def tally(self) -> str:
+        counts = [
+            f"{len({place for places in reasons.values() for place in places})} {kind}"
+            for kind, reasons in self._remarks()
+        ]
+        return ", ".join([f"{len(self.problems)} items", *counts])
+
+    def _remarks(self) -> list[tuple[str, dict[str, dict[str, None]]]]:
+        return [("left out", self.left_out), ("changed", self.changed)]
+
+    def _variants(self, problem: AnyProblem) -> list[AnyProblem]:
+        core = _core(problem)
+        _check_range(core)
+        if self.plain and isinstance(problem, FusedConvProblem):
+            problem = core
+        if not self.all_directions or is_integer(core.x.dtype):
+            return [problem]
+        return [problem, *(_toward(core, d) for d in _directions(core))]
+
+
+def _core(problem: AnyProblem) -> ConvProblem | PoolProblem | AdaptivePoolProblem:
+    return problem.conv if isinstance(problem, ConvWithEpilogue) else problem
+
+
+def _directions(problem: AnyProblem) -> tuple[str, ...]:
+    if isinstance(problem, ConvWithEpilogue):
+        return ("fwd",)
+    return POOL_DIRECTIONS if isinstance(problem, Pooling) else DIRECTIONS
+
+
+def _toward(problem: AnyProblem, direction: str) -> AnyProblem:
+    if problem.direction == direction:
+        return problem
+    return dataclasses.replace(problem, direction=direction)  # type: ignore[arg-type,call-arg]
+
+
+def _with_batch(problem: AnyProblem, batch: int) -> AnyProblem:
+    def resized(tensor: Tensor) -> Tensor:
+        layout = tensor.strides if tensor.layout == "strided" else tensor.layout
+        return Tensor.build((batch, *tensor.shape[1:]), tensor.dtype, layout)
+
+    if isinstance(problem, ConvWithEpilogue):
+        conv = dataclasses.replace(problem.conv, x=resized(problem.x), y=resized(problem.y))
+        return dataclasses.replace(problem, conv=conv)
+    return dataclasses.replace(problem, x=resized(problem.x), y=resized(problem.y))
+
+
+def _check_range(problem: ConvProblem | PoolProblem | AdaptivePoolProblem) -> None:
+    numbers = [number for axis in getattr(problem, "axes", ()) for number in axis]
+    for tensor in (problem.x, problem.y):
+        numbers += tensor.shape + (tensor.strides if tensor.layout == "strided" else ())
+    if max(map(abs, numbers)) > _MAX_NUMBER:
+        raise Inexpressible("a dimension, stride or pad is above 2^31 - 1")
+
+
+def _label(name: str) -> str:
+    """Without what ids and --gtest_filter give a meaning to, and never disabled by its name."""
+    label = re.sub(r"[^\w.]+", "_", name)[-_MAX_LABEL:].strip("_")
+    return re.sub(r"^DISABLED(?=_|$)", "disabled", label)
+
+
+def _shape_label(problem: AnyProblem) -> str:
+    core = _core(problem)
+    if isinstance(core, AdaptivePoolProblem):
+        return f"{core.mode}_{shape_text(core.x.shape)}_to_{shape_text(core.output_size)}"
+    stride = f"_s{shape_text(core.stride)}" if max(core.stride) > 1 else ""
+    if isinstance(core, PoolProblem):
+        return f"{core.mode}_{shape_text(core.x.shape)}_{shape_text(core.window)}{stride}"
+    return f"{shape_text(core.x.shape)}_{shape_text(core.w.shape)}{stride}"
+
+
+def _unused(label: str, uses: dict[str, int]) -> str:
+    while (count := uses.get(label, 0)) > 0:
+        uses[label] += 1
+        label = f"{label}_{count + 1}"
+    uses[label] = 1
+    return label
+
+
+def _first(places: dict[str, None]) -> str:
+    return next(iter(places)) + f" and {len(places) - 1} more" * (len(places) > 1)
+
+
+def _one_line(text: str) -> str:
+    return printable(text).encode(errors="backslashreplace").decode()
+
+
+def _comment(text: str) -> str:
+    return f"# {_one_line(text)}\n"

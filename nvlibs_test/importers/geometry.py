@@ -1,0 +1,119 @@
+"""The ways in which other systems state a layer, put in the terms of a problem."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from nvlibs_test.core.arrays import Shape
+from nvlibs_test.core.element_types import DType
+from nvlibs_test.core.errors import InvalidProblem
+from nvlibs_test.core.tensor import Layout, Tensor, check_shape, packed_strides
+from nvlibs_test.core.window import Axis, Padding, rule_pads
+from nvlibs_test.importers.findings import Entry, Inexpressible
+from nvlibs_test.ops.conv.problem import ConvProblem, Direction
+
+# A transposed convolution is the data gradient of a convolution, and the reverse.
+TRANSPOSED: dict[Direction, Direction] = {
+    "fwd": "bwd_data",
+    "bwd_data": "fwd",
+    "bwd_filter": "bwd_filter",
+}
+NO_BIAS_GRADIENT = "no case checks the gradient of a bias"
+NO_TRANSPOSED_BIAS = "the bias of a transposed convolution is dropped"
+NO_INDICES = "the indices of the maxima are not checked"
+ONE_ZERO_POINT = "its channels' zero points differ, and the first serves all"
+NO_FILTER_STRIDES = "a filter has no strides of its own in a case, so it is packed"
+
+_PACKED: tuple[Layout, ...] = ("NCHW", "NHWC")
+
+
+def axes_of(*columns: Sequence[int]) -> list[Axis]:
+    """From the sizes, taps, strides, dilations, and leading and trailing pads."""
+    if len(set(map(len, columns))) > 1:
+        raise Inexpressible("its window, strides, dilations and pads differ in rank from its input")
+    axes = list(map(Axis, *columns))
+    if any(min(axis.stride, axis.dilation) < 1 for axis in axes):
+        raise Inexpressible("a stride or a dilation is not positive")
+    return axes
+
+
+def fitted(axes: Sequence[Axis], outputs: Sequence[int]) -> dict[str, Shape]:
+    """`build`'s arguments for `axes`, with the trailing pads moved the least to give `outputs`."""
+    if len(outputs) != len(axes):
+        raise Inexpressible("its output differs in rank from its input")
+    after = []
+    for axis, count in zip(axes, outputs):
+        least = (count - 1) * axis.stride + axis.reach - axis.size - axis.before
+        after.append(min(max(axis.after, least), least + axis.stride - 1))
+    return {
+        "pad": tuple(axis.before for axis in axes),
+        "pad_after": tuple(after),
+        "stride": tuple(axis.stride for axis in axes),
+        "dilation": tuple(axis.dilation for axis in axes),
+    }
+
+
+def unpadded_size(axis: Axis) -> int:
+    """What a transposed convolution makes of `axis.size` inputs, before any pad is taken off."""
+    return (axis.size - 1) * axis.stride + axis.reach
+
+
+def transposed(
+    source: Tensor,
+    w: Tensor,
+    axes: Sequence[Axis],
+    sizes: Sequence[int],
+    *,
+    groups: int,
+    direction: Direction = "fwd",
+    layout: Layout | Sequence[int] | None = None,
+    dtype: DType | None = None,
+    padding: Padding = "EXPLICIT",
+) -> ConvProblem:
+    """A transposed convolution of `source`, whose result has `sizes`, `layout` and `dtype`.
+
+    `w` is indexed by the source's channel first. `padding` is kept if it gives the same pads.
+    """
+    shape = (source.shape[0], w.shape[1] * groups, *sizes)
+    check_shape(shape, "output")
+    adjoint = [axis._replace(size=size) for axis, size in zip(axes, sizes)]
+    window: dict[str, Any] = fitted(adjoint, source.shape[2:])
+    if padding != "EXPLICIT":
+        pads = rule_pads(padding, shape[2:], w.shape[2:], window["stride"], window["dilation"])
+        if pads == (window["pad"], window["pad_after"]):
+            window |= {"pad": (), "pad_after": (), "padding": padding}
+    x = Tensor.build(shape, source.dtype if dtype is None else dtype, layout or source.layout)
+    return ConvProblem.build(
+        x, w, TRANSPOSED[direction], groups=groups, **like_output(source), **window
+    )
+
+
+def like_output(y: Tensor) -> dict[str, Any]:
+    """`build`'s arguments for a convolution whose output must be `y`."""
+    return {"y_dtype": y.dtype, "y_layout": layout_of(y), "y_shape": y.shape}
+
+
+def layout_of(tensor: Tensor) -> Layout | Shape:
+    return tensor.strides if tensor.layout == "strided" else tensor.layout
+
+
+def strided_tensor(
+    entry: Entry, shape: Sequence[int], dtype: DType, strides: Sequence[int], role: str
+) -> Tensor:
+    """In a named layout if it has exactly these strides, or if no case can have them."""
+    shape, strides = tuple(shape), tuple(strides)
+    check_shape(shape, role)
+    for layout in _PACKED:
+        if packed_strides(shape, layout) == strides:
+            return Tensor.build(shape, dtype, layout, role)
+    if role == "filter":
+        for layout in _PACKED:
+            pairs = zip(shape, packed_strides(shape, layout), strides)
+            if all(size == 1 or packed == stride for size, packed, stride in pairs):
+                return Tensor.build(shape, dtype, layout, role)
+        entry.changes.append(NO_FILTER_STRIDES)
+    else:
+        try:
+            return Tensor.build(shape, dtype, strides, role)
+        except InvalidProblem:
+            entry.changes.append(f"the {role}'s strides overlap or do not fit it, so it is packed")
+    return Tensor.build(shape, dtype, "NCHW", role)

@@ -1,0 +1,1 @@
+"""Data, bounds and comparison, for any operation."""

@@ -1,0 +1,1 @@
+"""The operations: a folder for each, the contract that they meet, and the registry."""

@@ -1,0 +1,1 @@
+"""Floating-point convolution and its two gradients."""

@@ -1,0 +1,67 @@
+"""What a convolution kernel receives."""
+
+from dataclasses import dataclass
+
+from nvlibs_test.core.arrays import Array, Shape
+from nvlibs_test.core.element_types import DType
+from nvlibs_test.ops.conv.problem import ConvProblem, Direction
+
+
+@dataclass(frozen=True)
+class ConvCall:
+    """One convolution: set `result` to alpha * convolution + beta * result, in place.
+
+    `x`, `w` and `y` are indexed N, C, spatial whatever their layout, and are views into guarded
+    buffers. Going backward, `y` is the output gradient. With beta 0 the result starts as NaN.
+    """
+
+    problem: ConvProblem
+    x: Array
+    w: Array
+    y: Array
+    workspace: Array  # As many uint8 as the algorithm asked for, full of NaN.
+
+    @property
+    def result(self) -> Array:
+        """`y`, `x` or `w`, by direction."""
+        return getattr(self, self.problem.result_name)
+
+    @property
+    def direction(self) -> Direction:
+        return self.problem.direction
+
+    @property
+    def pad_before(self) -> Shape:
+        return self.problem.pad_before
+
+    @property
+    def pad_after(self) -> Shape:
+        return self.problem.pad_after
+
+    @property
+    def stride(self) -> Shape:
+        return self.problem.stride
+
+    @property
+    def dilation(self) -> Shape:
+        return self.problem.dilation
+
+    @property
+    def groups(self) -> int:
+        return self.problem.groups
+
+    @property
+    def flip(self) -> bool:
+        return self.problem.flip
+
+    @property
+    def alpha(self) -> float:
+        return self.problem.alpha
+
+    @property
+    def beta(self) -> float:
+        return self.problem.beta
+
+    @property
+    def compute_dtype(self) -> DType:
+        return self.problem.compute_dtype

@@ -1,0 +1,127 @@
+"""Between a ConvolutionConfig and its problems."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, cast
+
+from nvlibs_test.core.element_types import FLOAT
+from nvlibs_test.core.errors import InvalidProblem
+from nvlibs_test.core.item import Item
+from nvlibs_test.core.tensor import inherited_layout, shape_text
+from nvlibs_test.ops.conv.problem import (
+    DIRECTIONS,
+    ConvProblem,
+    Direction,
+    MathType,
+    default_compute_dtype,
+)
+from nvlibs_test.ops.operation import Config, ConfigKind, Fields
+from nvlibs_test.schema import nvlibs_test_pb2 as pb
+from nvlibs_test.schema.tensors import (
+    TYPE_NAMES,
+    read_tensor,
+    stated_dtype,
+    stated_layout,
+    tensor_fields,
+)
+from nvlibs_test.schema.windows import PADDING_DISPLACES, read_padding, short_lists, window_fields
+
+
+def read(config: Config) -> list[ConvProblem]:
+    forward = read_forward(config)
+    return [dataclasses.replace(forward, direction=d) for d in _directions(config) or DIRECTIONS]
+
+
+def read_one(config: Config) -> ConvProblem:
+    """For an operation that is forward only: in the direction that is stated, or else forward."""
+    (direction,) = _directions(config) or ("fwd",)
+    return dataclasses.replace(read_forward(config), direction=direction)
+
+
+def read_forward(config: Config) -> ConvProblem:
+    conv = config.convolution
+    x = read_tensor(config.input, "input", FLOAT, "NCHW")
+    return ConvProblem.build(
+        x,
+        read_tensor(config.filter, "filter", x.dtype, inherited_layout(x)),
+        y_dtype=stated_dtype(config.output, "output.data_type"),
+        y_layout=stated_layout(config.output, "output", inherited_layout(x)),
+        y_shape=config.output.dimension,
+        stride=conv.filter_stride,
+        groups=conv.group_count or 1,
+        flip=conv.mode == pb.CONVOLUTION,
+        alpha=1 - config.one_minus_alpha,
+        beta=config.beta,
+        compute_dtype=stated_dtype(conv, "convolution.compute_mode"),
+        math_type=cast(MathType, pb.MathType.Name(conv.math_type)),
+        **read_padding(conv),
+    )
+
+
+def _default_label(config: Config) -> str:
+    shapes = (config.input.dimension, config.filter.dimension)
+    return "_".join(shape_text(shape) for shape in shapes if shape)
+
+
+def _warnings(config: Config) -> Iterator[tuple[str, str]]:
+    return short_lists(config, "convolution", ("filter_stride",))
+
+
+def write(p: ConvProblem) -> Fields:
+    inherited = (p.x.dtype, inherited_layout(p.x))
+    default_compute = default_compute_dtype(p.x)
+    return {
+        "input": {"dimension": p.x.shape, **tensor_fields(p.x, FLOAT, "NCHW")},
+        "filter": {"dimension": p.w.shape, **tensor_fields(p.w, *inherited)},
+        "output": tensor_fields(p.y, *inherited),
+        "convolution": {
+            **window_fields(p.axes, p.padding, "filter_stride"),
+            "group_count": p.groups if p.groups > 1 else None,
+            "mode": None if p.flip else "CROSS_CORRELATION",
+            "compute_mode": (
+                None if p.compute_dtype == default_compute else TYPE_NAMES[p.compute_dtype]
+            ),
+            "math_type": None if p.math_type == "DEFAULT_MATH" else p.math_type,
+        },
+        "one_minus_alpha": 1 - p.alpha or None,
+        "beta": p.beta or None,
+    }
+
+
+def _directions(config: Config) -> tuple[Direction, ...]:
+    """The direction that a config states, if it states one."""
+    field = config.WhichOneof("algo_oneof")
+    if field == "find_algo":
+        raise InvalidProblem("find_algo is for benchmarks only; use all_algos", field)
+    if field in (None, "all_algos"):
+        return (DIRECTIONS[config.all_algos - 1],) if config.all_algos else ()
+    return (field.removesuffix("_algo"),)
+
+
+def _read_options(config: Config) -> dict[str, Any]:
+    options = {}
+    if config.HasField("workspace_limit"):
+        options["workspace_limit"] = config.workspace_limit
+    field = config.WhichOneof("algo_oneof")
+    if field not in (None, "all_algos", "find_algo"):
+        names = config.DESCRIPTOR.fields_by_name[field].enum_type.values_by_number
+        options["algo"] = names[getattr(config, field)].name
+    return options
+
+
+def _write_selection(item: Item) -> Fields:
+    direction = item.problem.direction
+    if item.algo:
+        return {f"{direction}_algo": item.algo}
+    return {"all_algos": f"CONVOLUTION_{direction.upper()}"}
+
+
+CONVOLUTION_CONFIG = ConfigKind(
+    test_field="convolution_test",
+    benchmark_field="convolution_benchmark",
+    default_label=_default_label,
+    warnings=_warnings,
+    read_options=_read_options,
+    write_selection=_write_selection,
+    displaces=PADDING_DISPLACES,
+)

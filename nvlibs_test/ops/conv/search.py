@@ -1,0 +1,126 @@
+"""Drawing and taking apart a floating-point convolution."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping
+from random import Random
+from typing import Any
+
+from nvlibs_test.core.element_types import DOUBLE, HALF
+from nvlibs_test.core.errors import InvalidProblem
+from nvlibs_test.core.item import Item
+from nvlibs_test.core.tensor import Tensor, inherited_layout
+from nvlibs_test.ops.conv.problem import DIRECTIONS, ConvProblem, Direction, default_compute_dtype
+from nvlibs_test.ops.conv.torch_script import torch_parts
+from nvlibs_test.ops.operation import Search
+from nvlibs_test.sampling import corners
+from nvlibs_test.sampling.corners import count, pick
+from nvlibs_test.sampling.knobs import Knobs, View, input_of, layout_knob, output_of, unless
+from nvlibs_test.sampling.window_knobs import Builder, window_arguments, window_axes, window_views
+
+_MATH_TYPES = ("TENSOR_OP_MATH", "TENSOR_OP_MATH_ALLOW_CONVERSION", "FMA_MATH")
+
+
+def draw(rng: Random) -> Item:
+    knobs = draw_arithmetic(rng, draw_shapes(rng))
+    return Item(build(knobs, True, rng.choice(DIRECTIONS)), values=corners.draw_values(rng))
+
+
+def draw_arithmetic(rng: Random, knobs: Knobs) -> Knobs:
+    knobs = knobs.named({"type": pick(rng, corners.TYPES)})
+    rare: dict[str, tuple[float, Any]] = {
+        "flip": (0.2, True),
+        "alpha": (0.12, rng.choice((2.0, 0.5, -1.0, 0.75, 0.0))),
+        "beta": (0.15, rng.choice((1.0, 1.0, 0.5, -2.0))),
+        "math": (0.2, rng.choice(_MATH_TYPES)),
+        "filter type": (0.02, pick(rng, corners.TYPES)),
+        "output type": (0.03, pick(rng, corners.TYPES)),
+        "compute type": (0.2, HALF) if knobs.of("type") == HALF else (0.01, DOUBLE),
+    }
+    return knobs.named({name: v for name, (share, v) in rare.items() if rng.random() < share})
+
+
+def draw_shapes(rng: Random) -> Knobs:
+    """Sizes, grouping, windows and layouts."""
+    rank = pick(rng, {1: 2, 2: 6, 3: 2})
+    grouping = pick(rng, {"none": 5, "groups": 2, "depthwise": 3})
+    channels, filters = (count(rng, one=3, few=3, tile=4) for _ in range(2))
+    groups = 1 if grouping == "none" else count(rng, one=0, few=6, tile=1)
+    if grouping == "depthwise":
+        groups = count(rng, one=0, few=1, tile=2)
+        channels, filters = 1, count(rng, one=7, few=3, tile=0.3)
+    values = {"rank": rank, "groups": groups, "channels": channels, "filters": filters}
+    values["batch"] = count(rng, one=5, few=4, tile=1.5)
+    knobs = Knobs().named({**values, **corners.draw_layouts(rng, rank)})
+    if rng.random() < 0.15:
+        knobs = knobs.named({"filter layout": rng.choice(("NCHW", "NHWC"))})
+    return corners.draw_windows(rng, knobs)
+
+
+def views(p: ConvProblem) -> Iterator[View]:
+    return views_around(p, {}, functools.partial(build, direction=p.direction))
+
+
+def views_around(p: ConvProblem, own: Mapping[str, Any], builder: Builder) -> Iterator[View]:
+    """For a problem that `builder` makes from the knobs of `p` and its `own`."""
+    knobs = Knobs().named({
+        "batch": p.x.shape[0],
+        "channels": p.w.shape[1],
+        "filters": p.w.shape[0] // p.groups,
+        "groups": p.groups,
+        "type": p.x.dtype,
+        "filter type": unless(p.w.dtype, p.x.dtype),
+        "output type": unless(p.y.dtype, p.x.dtype),
+        "compute type": unless(p.compute_dtype, default_compute_dtype(p.x)),
+        "layout": layout_knob(p.x),
+        "filter layout": unless(p.w.layout, inherited_layout(p.x, p.w.dtype)),
+        "output layout": unless(layout_knob(p.y), inherited_layout(p.x, p.y.dtype)),
+        "padding": p.padding,
+        "flip": p.flip,
+        "alpha": p.alpha,
+        "beta": p.beta,
+        "math": p.math_type,
+        **own,
+    })  # fmt: skip
+    ways = list(window_views(knobs, p.axes))
+    for view, by_outputs in ways:
+        yield View(view, functools.partial(builder, by_outputs=by_outputs))
+    if p.groups > 1:  # A fault may go by the channels of all groups together.
+        totals = ways[0][0].named({"channels": p.x.shape[1], "filters": p.w.shape[0]})
+        yield View(totals, lambda knobs: builder(_per_group(knobs), by_outputs=False))
+
+
+def build(knobs: Knobs, by_outputs: bool, direction: Direction = "fwd") -> ConvProblem:
+    axes, groups = window_axes(knobs, by_outputs), knobs.of("groups")
+    shape = (knobs.of("batch"), knobs.of("channels") * groups, *(axis.size for axis in axes))
+    x = input_of(knobs, shape)
+    w_dtype = knobs.get(("filter type", None), x.dtype)
+    w = Tensor.build(
+        (knobs.of("filters") * groups, knobs.of("channels"), *(axis.taps for axis in axes)),
+        w_dtype,
+        knobs.of("filter layout") or inherited_layout(x, w_dtype),
+    )
+    problem = ConvProblem.build(
+        x,
+        w,
+        direction,
+        **window_arguments(knobs, axes),
+        y_dtype=knobs.of("output type"),
+        groups=groups,
+        flip=bool(knobs.of("flip")),
+        alpha=knobs.of("alpha"),
+        beta=knobs.of("beta"),
+        compute_dtype=knobs.of("compute type"),
+        math_type=knobs.of("math"),
+    )
+    return dataclasses.replace(problem, y=output_of(knobs, problem.y))
+
+
+def _per_group(knobs: Knobs) -> Knobs:
+    groups = knobs.of("groups")
+    if knobs.of("channels") % groups or knobs.of("filters") % groups:
+        raise InvalidProblem("the channels do not divide into the groups")
+    return knobs.named({name: knobs.of(name) // groups for name in ("channels", "filters")})
+
+
+SEARCH = Search(share=6, draw=draw, views=views, torch_parts=torch_parts)

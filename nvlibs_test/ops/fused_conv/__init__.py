@@ -1,0 +1,1 @@
+"""Convolution with a bias and an activation."""

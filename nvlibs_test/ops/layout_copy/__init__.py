@@ -1,0 +1,1 @@
+"""A copy of a tensor into another layout."""

@@ -1,0 +1,1 @@
+"""Pooling under a sliding window."""

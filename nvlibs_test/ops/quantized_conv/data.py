@@ -1,0 +1,120 @@
+"""Data for an integer convolution. Random bytes would saturate nearly every output."""
+
+import dataclasses
+import math
+import statistics
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from nvlibs_test.core.element_types import FLOAT, INT8, INT32, is_integer
+from nvlibs_test.core.item import whole_values
+from nvlibs_test.numerics.data import Distribution, Integers, Negated, Uniform
+from nvlibs_test.ops.quantized_conv.problem import QuantizedConvProblem
+
+# A typical sum, and the largest bias, take this share of the output's range each: most outputs
+# then lie inside it, and some saturate.
+_SHARE = 1 / 4
+_DEVIATIONS = 8  # No sum strays further from its mean than this.
+_ACCUMULATOR = 2**31
+_MAX_THINNING = 24  # Halvings of the input's density.
+
+
+@dataclass(frozen=True)
+class Fills:
+    data: tuple[tuple[str, Distribution], ...]
+    may_overflow: bool  # Whether a sum, or the sum scaled up, may not fit in 32 bits.
+
+    def mirrored(self) -> "Fills":
+        """The same draws, with the sign of each sum changed as far as the types allow."""
+        data = tuple((name, d if name == "x" else Negated(d)) for name, d in self.data)
+        return dataclasses.replace(self, data=data)
+
+
+def stated_fills(problem: QuantizedConvProblem, values: tuple[float, float]) -> Fills:
+    """The case's bounds are on the stored integers of the input and the filter."""
+    x, w = (
+        Integers(*whole_values(values, tensor.dtype), zero)
+        for tensor, zero in zip((problem.x, problem.w), problem.zero_points)
+    )
+    return _fills(problem, x, w)
+
+
+def fitted_fills(problem: QuantizedConvProblem) -> Fills:
+    """The widest data whose outputs mostly lie inside their range."""
+    for x, w in _narrowing(problem):
+        fills = _fills(problem, x, w)
+        if math.hypot(*_moments(problem, x, w)) <= _room(problem) and not fills.may_overflow:
+            break
+    return fills
+
+
+def widest_fills(problem: QuantizedConvProblem) -> Fills:
+    """The widest data whose sums fit the accumulator."""
+    for x, w in _narrowing(problem):
+        if not (fills := _fills(problem, x, w)).may_overflow:
+            break
+    return fills
+
+
+def _narrowing(problem: QuantizedConvProblem) -> Iterator[tuple[Integers, Integers]]:
+    """From the types' whole ranges down to the zero points' neighbours, and then sparser."""
+    (zx, zw, _), x, w = problem.zero_points, np.iinfo(problem.x.dtype), np.iinfo(problem.w.dtype)
+    # Symmetric weights leave out -128, and libraries rely on that.
+    least = w.min + bool(problem.quantization and problem.w.dtype == INT8 and not zw)
+
+    def pair(x_reach: int, w_reach: int, density: float = 1) -> tuple[Integers, Integers]:
+        return (
+            Integers(max(x.min, zx - x_reach), min(x.max, zx + x_reach), zx, density),
+            Integers(max(least, zw - w_reach), min(w.max, zw + w_reach), zw),
+        )
+
+    for step in range(17):
+        yield pair(256 >> step // 2, 256 >> (step + 1) // 2)
+    for step in range(1, _MAX_THINNING + 1):
+        yield pair(1, 1, 0.5**step)
+
+
+def _moments(problem: QuantizedConvProblem, x: Integers, w: Integers) -> tuple[float, float]:
+    """The mean of a sum, and a bound on its standard deviation."""
+    limits = (min(axis.taps, -(-axis.size // axis.dilation)) for axis in problem.conv.axes)
+    terms = problem.w.shape[1] * math.prod(limits)
+    return terms * x.mean * w.mean, math.sqrt(terms) * x.rms * w.rms
+
+
+def _multipliers(problem: QuantizedConvProblem) -> tuple[float, ...]:
+    q = problem.quantization
+    return q.multipliers if q else (abs(problem.conv.alpha),)
+
+
+def _room(problem: QuantizedConvProblem) -> float:
+    """How large a sum may typically be."""
+    least, greatest = problem.steps
+    multiplier = statistics.median(_multipliers(problem))
+    return _SHARE * max(1, greatest - least) / multiplier if multiplier else math.inf
+
+
+def _fills(problem: QuantizedConvProblem, x: Integers, w: Integers) -> Fills:
+    mean, deviation = _moments(problem, x, w)
+    peak = abs(mean) + _DEVIATIONS * deviation
+    # The two-step rule shifts a sum left before it multiplies by a fraction.
+    largest = max(_multipliers(problem))
+    growth = 2 * largest if largest > 1 and problem.y.dtype != FLOAT else 1
+    data: dict[str, Distribution] = {"x": x, "w": w}
+    least, greatest = problem.steps
+    if problem.bias and problem.bias.dtype == INT32:
+        reach = _room(problem) if problem.y.dtype != INT32 else deviation
+        reach = max(1, int(min(reach, _SHARE * _ACCUMULATOR / growth)))
+        data["bias"], peak = Integers(-reach, reach), peak + reach
+    span = _SHARE * (greatest - least)
+    if span == math.inf:  # What is added to a float is as large as the sum, or it would be lost.
+        span = max(1, largest * deviation)
+    if problem.bias and problem.bias.dtype == FLOAT:
+        data["bias"] = Uniform(-span, span)
+    if problem.conv.beta and is_integer(problem.y.dtype):
+        limits = np.iinfo(problem.y.dtype)
+        data["y"] = Integers(limits.min, limits.max)
+    elif problem.conv.beta:
+        data["y"] = Uniform(-span, span)
+    return Fills(tuple(data.items()), peak * growth >= _ACCUMULATOR)

@@ -1,1 +1,0 @@
-"""Classes generated from proto/ by `make proto`."""

@@ -1,1 +1,0 @@
-"""The float64 definitions. They know no back end."""

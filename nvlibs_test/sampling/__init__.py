@@ -1,0 +1,1 @@
+"""Tools for choosing cases: covering arrays, corner sizes, budgets and knobs."""

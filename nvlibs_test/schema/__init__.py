@@ -1,0 +1,1 @@
+"""Reading, merging and writing textproto, and the classes generated from the schema."""

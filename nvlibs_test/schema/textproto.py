@@ -1,0 +1,111 @@
+"""Reads and parses a textproto, with errors that name the file, the line and the cause."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import descriptor_pool, text_format
+from google.protobuf.message import Message
+
+from nvlibs_test.core.errors import BadInput, WrongKind, near_miss
+from nvlibs_test.schema.outline import Node, outline
+
+MAX_FILE_BYTES = 64 << 20  # About 200,000 cases.
+
+# The kinds of file, by their message: how to name one, and the endings of its top-level fields.
+_KINDS = {
+    "Tests": ("case", ("_test",)),
+    "Benchmarks": ("benchmark", ("_benchmark",)),
+    "KnownFailures": ("known-failure", ("known_failure", "coverage", "format_version")),
+}
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise BadInput(f"{path}: larger than the limit of {MAX_FILE_BYTES >> 20} MiB; split it")
+        return data.decode("utf-8-sig")
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise BadInput(f"{path}:{line}: not UTF-8 text; save the file as UTF-8") from None
+
+
+def located(file: str, line: int, label: str, cause: str) -> str:
+    return f'{file}:{line}: case "{label}": {cause}' if label else f"{file}:{line}: {cause}"
+
+
+def parse(text: str, message: Message, file: str) -> Node:
+    """Fills `message` from `text` and returns the text's outline, or raises BadInput."""
+    root = outline(text)
+    # A lone CR would let a comment swallow the cases after it.
+    if stray := re.search(r"\r(?![\r\n]|$)", text):
+        line = text.count("\n", 0, stray.start()) + 1
+        raise BadInput(f"{file}:{line}: a line ends in a bare CR; use LF or CRLF")
+    _check_kind(root, message.DESCRIPTOR.name, file)
+    lines_read = 0
+
+    def lines() -> Iterator[str]:  # Some of the parser's errors carry no line of their own.
+        nonlocal lines_read
+        for line in text.split("\n"):
+            lines_read += 1
+            yield line
+
+    try:
+        text_format.ParseLines(lines(), message)  # type: ignore[attr-defined]
+    except (text_format.ParseError, ValueError, OverflowError) as error:
+        stated = error.GetLine() if isinstance(error, text_format.ParseError) else None
+        line = stated or lines_read
+        raise BadInput(located(file, line, _label_at(root, line), _cause(str(error)))) from None
+    return root
+
+
+def unknown_enums(message: Any, prefix: str = "") -> Iterator[tuple[str, str]]:
+    """The path and cause of each enum given as a number that has no name; proto3 accepts those."""
+    for field, value in message.ListFields():
+        if isinstance(value, Message):
+            yield from unknown_enums(value, f"{prefix}{field.name}.")
+        elif field.enum_type and value not in field.enum_type.values_by_number:
+            known = ", ".join(f"{v.name} ({v.number})" for v in field.enum_type.values)
+            yield prefix + field.name, f"{field.name} has no value {value}; choose from {known}"
+
+
+def _check_kind(root: Node, wanted: str, file: str) -> None:
+    nodes = {**root.fields, **{name: group[0] for name, group in root.messages.items()}}
+    for kind, (noun, endings) in _KINDS.items():
+        if kind != wanted and nodes and all(name.endswith(endings) for name in nodes):
+            line = min(node.line for node in nodes.values())
+            raise WrongKind(f"{file}:{line}: this is a {noun} file, not a {_KINDS[wanted][0]} file")
+
+
+def _label_at(root: Node, line: int) -> str:
+    cases = [case for group in root.messages.values() for case in group if case.line <= line]
+    if not cases:
+        return ""
+    case = max(cases, key=lambda node: node.line)
+    label = case.find("reference.label") or case.find("label")
+    return label.text if label else ""
+
+
+def _cause(message: str) -> str:
+    pool: Any = descriptor_pool.Default()  # type: ignore[no-untyped-call]
+    if match := re.search(r'Message type "([\w.]+)" has no field named "(.*)"', message):
+        kind = pool.FindMessageTypeByName(match[1])
+        hint = near_miss(match[2], kind.fields_by_name)
+        return f"unknown field {match[2]} in {kind.name}; {hint}"
+    if match := re.search(r'Enum type "([\w.]+)" has no value named (.*)\.$', message):
+        kind = pool.FindEnumTypeByName(match[1])
+        hint = near_miss(match[2].strip("\"'"), kind.values_by_name)
+        return f"unknown {kind.name} value {match[2]}; {hint}"
+    # The parser starts with a position, and may go on to quote the whole line.
+    cause = re.sub(r"^\d+:\d+ : ('.*': )?", "", message, flags=re.DOTALL)
+    return f"syntax error: {printable(cause[:200])}"
+
+
+def printable(text: str) -> str:
+    """`text` with control characters escaped, safe for a terminal and for XML."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)

@@ -1,0 +1,98 @@
+"""Simpler versions of an item, boldest first."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Mapping
+from random import Random
+from typing import Any
+
+from nvlibs_test.core.errors import InvalidProblem
+from nvlibs_test.core.item import Item
+from nvlibs_test.ops.registry import SEARCHABLE
+from nvlibs_test.sampling.knobs import SIZES, Key, View, effort, simpler_values, simplest, trait
+
+_KEPT_SHARES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
+# What a kernel does before or after its loops, where few faults are.
+_TRIMMINGS = ("flip", "alpha", "beta", "math", "bias", "activation", "padding", "output layout")
+_TRIMMING_WORDS = ("scale", "zero point")
+
+
+def complexity(item: Item) -> tuple[int, int, int, int]:
+    """What shrinking lowers: the features, then their size, then the size of the tensors."""
+    efforts: dict[bool, list[int]] = {False: [1] * len(_extras(item)), True: []}
+    for key, value in _views(item)[0].knobs.items():
+        efforts[key[0] in SIZES].append(effort(key, value))
+    return len(efforts[False]), sum(efforts[False]), sum(efforts[True]), len(efforts[True])
+
+
+def traits(item: Item) -> frozenset[str]:
+    """What sets an item apart from the simplest one. In a minimal item the fault needs each."""
+    named = {trait(key, value) for key, value in _views(item)[0].knobs.items()}
+    return frozenset(named.union(_extras(item)))
+
+
+def leaps(item: Item, rng: Random, tries: int) -> Iterator[Item]:
+    """Many knobs at once. Few of these still fail, but one that does saves many steps."""
+    views = _views(item)
+    bare = dataclasses.replace(item, values=None, workspace_limit=None)
+    trimmed = {
+        key: simplest(key[0])
+        for key in views[0].knobs
+        if key[0] in _TRIMMINGS or any(word in key[0] for word in _TRIMMING_WORDS)
+    }
+    if len(trimmed) > 1:
+        yield from _built(bare, views[0], trimmed)
+    for share, _ in itertools.product(_KEPT_SHARES, range(tries)):
+        view = rng.choice(views)
+        changes = {}
+        for key, value in view.knobs.items():
+            if rng.random() > share:
+                lower = list(simpler_values(key, value))
+                changes[key] = lower[0] if rng.random() < 0.7 else rng.choice(lower)
+        yield from _built(item if rng.random() < share else bare, view, changes)
+
+
+def steps(item: Item) -> Iterator[Item]:
+    """One knob at a time, or one whole axis."""
+    for name in _extras(item):
+        yield dataclasses.replace(item, **{name: None})  # type: ignore[arg-type]
+    views = _views(item)
+    knobs = views[0].knobs
+    for axis in knobs.axes():
+        dropped = {key: simplest(key[0]) for key in knobs if key[1] == axis}
+        yield from _built(item, views[0], {**dropped, ("rank", None): max(1, knobs.of("rank") - 1)})
+        yield from _built(item, views[0], dropped)
+    for view in views:
+        for key in view.knobs:
+            yield from _built(item, view, {key: simplest(key[0])})
+    for view in views:
+        for key, value in view.knobs.items():
+            for lower in simpler_values(key, value):
+                yield from _built(item, view, {key: lower})
+
+
+def paired_steps(item: Item) -> Iterator[Item]:
+    """Two knobs together, for a fault that needs them equal or in proportion."""
+    for view in _views(item):
+        for pair in itertools.combinations(view.knobs, 2):
+            ladders = [list(simpler_values(key, view.knobs[key])) for key in pair]
+            near = [[*ladder[:3], ladder[-1]] for ladder in ladders]
+            for values in (*itertools.product(*near), *zip(*ladders)):
+                yield from _built(item, view, dict(zip(pair, values)))
+
+
+def _views(item: Item) -> list[View]:
+    return list(SEARCHABLE[item.problem.operation]().views(item.problem))
+
+
+def _extras(item: Item) -> list[str]:
+    """A stated `tolerance` is not among them, since it says what failing means."""
+    return [name for name in ("values", "workspace_limit") if getattr(item, name) is not None]
+
+
+def _built(item: Item, view: View, changes: Mapping[Key, Any]) -> Iterator[Item]:
+    try:
+        candidate = dataclasses.replace(item, problem=view.build(view.knobs.turned(changes)))
+    except InvalidProblem:
+        return
+    yield candidate

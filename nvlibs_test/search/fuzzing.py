@@ -1,0 +1,99 @@
+"""Checks random cases until the time is up, and shrinks those that fail."""
+
+import dataclasses
+import itertools
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from random import Random
+
+from nvlibs_test.core.errors import InvalidProblem
+from nvlibs_test.core.item import Item
+from nvlibs_test.core.row import CHECKED
+from nvlibs_test.ops.registry import SEARCHABLE
+from nvlibs_test.sampling.corners import pick
+from nvlibs_test.schema.textproto import printable
+from nvlibs_test.search.client import HANG, Failure, SearchClient, failures
+from nvlibs_test.search.findings import Findings, headline
+
+# Multiply-adds in a case, and how often each limit applies. Small cases find more per second.
+_LIMITS = {2e5: 6, 2e6: 3.7, 4e7: 0.3}
+_MULTIPLY_ADDS_PER_ELEMENT = 40  # Filling and comparing an element costs about as much.
+_SHRINK_SECONDS = 45.0
+_OVERTIME_SECONDS = 10.0  # For shrinking a failure that comes as the time runs out.
+_LOOKALIKE_SHARE = 0.25  # Of all work. Beyond it, a failure that looks known is only counted.
+_PROGRESS_SECONDS = 5.0
+
+
+def draw(seed: int, number: int, operations: Sequence[str]) -> Item:
+    """A case that depends on these arguments alone, whatever became of earlier ones."""
+    rng = Random(f"{seed}/{number}")
+    searches = {name: SEARCHABLE[name]() for name in operations}
+    search = searches[pick(rng, {name: one.share for name, one in searches.items()})]
+    limit = pick(rng, _LIMITS)
+    while True:
+        try:
+            item = search.draw(rng)
+        except InvalidProblem:
+            continue
+        problem = item.problem
+        elements = sum(tensor.span for tensor in problem.tensors.values())
+        if problem.multiply_adds + _MULTIPLY_ADDS_PER_ELEMENT * elements <= limit:
+            return dataclasses.replace(item, id=f"case {number}")
+
+
+class Fuzzer:
+    def __init__(self, prober: SearchClient, seed: int, say: Callable[[str], None]) -> None:
+        self._prober, self._seed, self._say = prober, seed, say
+        self.findings = Findings(prober)
+        self.drawn = self.checked = self.failed = 0
+        self.refusals: Counter[str] = Counter()
+        self._start = time.monotonic()
+        self._shrinking_cost = 0
+
+    def run(self, operations: Sequence[str], seconds: float | None, cases: int | None) -> None:
+        deadline = self._start + (math.inf if seconds is None else seconds)
+        reported = self._start
+        for number in itertools.islice(itertools.count(1), cases):
+            item = draw(self._seed, number, operations)
+            rows = self._prober.rows(item)
+            failed = failures(item, rows)
+            self.drawn += 1
+            self.checked += any(row.outcome in CHECKED for row in rows)
+            self.refusals.update({row.reason for row in rows if row.outcome == "unsupported"})
+            self.failed += bool(failed)
+            if failed and not sum(self._follow_up(failure, deadline) for failure in failed):
+                self.failed -= 1
+            now = time.monotonic()
+            if now >= deadline:
+                break
+            if now - reported >= _PROGRESS_SECONDS:
+                self._say(self.progress())
+                reported = now
+
+    def progress(self) -> str:
+        return (
+            f"{time.monotonic() - self._start:.0f} s: {self.drawn} cases, {self.checked} checked,"
+            f" {self.failed} failed, {len(self.findings.found)} distinct"
+        )
+
+    def _follow_up(self, failure: Failure, deadline: float) -> bool:
+        """False if a suspected hang was only a slow call."""
+        known, before = self.findings.lookalike(failure), self._prober.cost
+        if known and self._shrinking_cost > _LOOKALIKE_SHARE * before:
+            known.lookalikes += 1
+            return True
+        if not known:
+            self._say(f"{failure.item.id}: {headline(failure)}; shrinking")
+        left = max(0, deadline - time.monotonic()) + _OVERTIME_SECONDS
+        explained = self._explained()
+        finding = self.findings.add(failure, failure.item.id, min(_SHRINK_SECONDS, left))
+        self._shrinking_cost += self._prober.cost - before
+        if finding:
+            problem = printable(finding.failure.item.problem.describe())
+            self._say(f"finding {len(self.findings.found)}: {headline(finding.failure)}: {problem}")
+        return failure.kind != HANG or self._explained() > explained
+
+    def _explained(self) -> int:
+        return sum(1 + found.repeats + found.lookalikes for found in self.findings.found)

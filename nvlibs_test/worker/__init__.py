@@ -1,0 +1,1 @@
+"""The process in which kernels run, and the client that drives it."""

@@ -1,5 +1,0 @@
-"""Python imports this at its start when this folder is on PYTHONPATH."""
-
-from tests import host_cupy
-
-host_cupy.install()

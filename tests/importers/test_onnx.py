@@ -1,0 +1,275 @@
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from nvlibs_test.core.backend import Unsupported
+from nvlibs_test.core.errors import BadInput
+from nvlibs_test.ops.quantized_conv.problem import Quantization
+from tests.importers.reading import BWD_DATA, MAX, NHWC, conv, imported, pool, problems
+from tests.support import operation_problems as operations
+from tools import random_problems as convolutions
+
+pytestmark = pytest.mark.needs("onnx")
+X, W = [2, 4, 8, 9], [6, 4, 3, 2]
+OPERANDS = "float[2,4,8,9] x, float[6,4,3,2] w"
+
+
+def model(inputs, body, constants="", functions="", opset=19):
+    from onnx import parser
+
+    return parser.parse_model(
+        f'<ir_version: 9, opset_import: ["" : {opset}, "mine" : 1]>'
+        f" g ({inputs}) => (y) {constants} {{ {body} }} {functions}"
+    )
+
+
+@pytest.fixture
+def read(tmp_path):
+    def run(model, **options):
+        (path := tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+        return imported(path, **options)
+
+    return run
+
+
+def meaning(p):
+    """All that decides a problem's result. ONNX has several spellings of some."""
+    if p.operation.endswith("pool"):
+        bins = [(b.first.tolist(), b.count.tolist(), b.divisor.tolist(), b.step) for b in p.bins]
+        return p.x.shape, p.x.dtype, p.y.shape, p.mode == "max", bins
+    core = getattr(p, "conv", p)
+    tensors = [(tensor.shape, tensor.dtype) for tensor in (p.x, p.w, p.y)]
+    extras = [getattr(p, name, None) for name in ("bias", "zero_points")]
+    if p.operation == "quantized_conv":
+        extras += [p.steps, (p.quantization or Quantization()).multipliers]
+    else:
+        extras += [getattr(p, "activation", None)]
+    return p.direction, tensors, core.axes, core.groups, extras
+
+
+def drawn(operation):
+    if operation == "conv":
+        items = convolutions.random_items(0, 600)
+    else:
+        items = operations.random_items(operation, 0, 400)
+    for p in (item.problem for item in items):
+        plain = {"flip": False, "alpha": 1.0, "beta": 0.0}
+        if hasattr(p, "conv"):
+            yield dataclasses.replace(p, conv=dataclasses.replace(p.conv, **plain))
+        else:
+            yield dataclasses.replace(p, **plain) if operation == "conv" else p
+
+
+@pytest.mark.parametrize(
+    "operation", ["conv", "fused_conv", "quantized_conv", "pool", "adaptive_pool"]
+)
+def test_a_case_comes_back_from_onnx(read, operation):
+    from nvlibs_test.backends.onnx_model import to_model
+
+    compared = 0
+    for p in drawn(operation):
+        try:
+            made = to_model(p)
+        except Unsupported:
+            continue
+        found = read(made)
+        assert len(found.problems) == 1, (p.describe(), found.remarks())
+        (back,) = found.problems
+        assert meaning(back) == meaning(p), p.describe()
+        assert (back.x.layout == "NHWC") == (p.x.layout == p.y.layout == "NHWC"), p.describe()
+        if any(a.name == "auto_pad" for node in made.graph.node for a in node.attribute):
+            assert getattr(back, "conv", back).padding == getattr(p, "conv", p).padding
+        compared += 1
+    assert compared >= 40
+
+
+def test_resnet_50():
+    import onnx
+
+    found = imported(Path(onnx.__file__).parent / "backend/test/data/light/light_resnet50.onnx")
+    assert (found.entries, len(found.problems), found.remarks()) == (55, 25, [])
+    assert found.problems[:2] == problems(
+        conv([1, 3, 224, 224], [64, 3, 7, 7], "pad: [3, 3] filter_stride: [2, 2]"),
+        pool([1, 64, 112, 112], MAX, "window: [3, 3] pad: [1, 1] stride: [2, 2]"),
+    )
+
+
+def test_symbolic_sizes(read):
+    batched = model("float[N,4,8,9] x, float[6,4,3,2] w", "y = Conv(x, w)")
+    sized = model("float[N,4,H,?] x, float[6,4,3,2] w", "y = Conv(x, w)")
+    assert read(batched, batch=2).problems == problems(conv(X, W))
+    assert read(sized, shapes={"x": X}).problems == problems(conv(X, W))
+    for subject, options, cause in (
+        (batched, {}, r"input x has the symbolic shape \[N, 4, 8, 9\]; give --batch"),
+        (sized, {"batch": 2}, "give --shape=x="),
+        (sized, {"shapes": {"xx": X}}, "did you mean x"),
+        (sized, {"shapes": {"x": (2, 5, 8, 9)}}, "cannot be 2x5x8x9"),
+    ):
+        with pytest.raises(BadInput, match=cause):
+            read(subject, **options)
+
+
+def test_a_symbolic_batch_is_followed_through_the_model_and_a_fixed_one_replaced(read):
+    doubled = model("float[N,4,8,9] x, float[6,4,3,2] w", "z = Concat<axis=0>(x, x) y = Conv(z, w)")
+    assert read(doubled, batch=1).problems == problems(conv(X, W))
+    fixed = model(OPERANDS, "y = Conv(x, w)")
+    assert read(fixed, batch=5).problems == problems(conv([5, 4, 8, 9], W))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "u = Relu(other) y = Conv(x, w)",
+        "total = ReduceSum(other) s = Add(x, total) y = Conv(s, w)",
+    ],
+)
+def test_a_fixed_batch_is_replaced_beside_a_symbolic_input(read, body):
+    inputs = f"{OPERANDS}, float[M,4,8,9] other"
+    found = read(
+        model(inputs, f"{body} z = Concat<axis=0>(other, other) p = GlobalMaxPool(z)"), batch=5
+    )
+    assert found.problems == problems(
+        conv([5, 4, 8, 9], W), pool([10, 4, 8, 9], MAX, "output_size: 1")
+    )
+
+
+# Of 5 rows, a fourth window would start in the padding. onnx's inference counts it before opset 22.
+CEIL = "<kernel_shape=[2,2], strides=[2,2], pads=[1,1,1,1], ceil_mode=1>"
+
+
+@pytest.mark.parametrize("declared", [False, True], ids=["bare", "declared"])
+@pytest.mark.parametrize(
+    ("body", "size"),
+    [
+        (f"p = MaxPool{CEIL}(x)", 3),
+        (f"p = AveragePool{CEIL}(x)", 3),
+        (f"p = LpPool{CEIL}(x)", 3),
+        (f"a = Cast<to=2>(x) b = MaxPool{CEIL}(a) p = Cast<to=1>(b)", 3),
+        (f"a, i = MaxPool{CEIL}(x) p = Cast<to=1>(i)", 3),
+        (f"a = MaxPool{CEIL}(x) p = MaxPool{CEIL}(a)", 2),
+        (f"a = MaxPool{CEIL}(x) b = MaxPool<kernel_shape=[3,3]>(x) p = Add(a, b)", 3),
+        (f"a = MaxPool{CEIL}(x) s = Shape(a) p = ConstantOfShape(s)", 3),
+        ('p = MaxPool<kernel_shape=[2,2], strides=[2,2], auto_pad="VALID", ceil_mode=1>(x)', 2),
+        (
+            f"p = If(c) <then_branch = t () => (a) {{ a = MaxPool{CEIL}(x) }},"
+            f" else_branch = e () => (b) {{ b = AveragePool{CEIL}(x) }}>",
+            3,
+        ),
+        (
+            f"m = MaxPool{CEIL}(x) p = If(c) <then_branch = t () => (a) {{ a = Relu(m) }},"
+            " else_branch = e () => (b) { b = Neg(m) }>",
+            3,
+        ),
+    ],
+)
+def test_later_layers_follow_a_corrected_size(read, body, size, declared):
+    from onnx import shape_inference
+
+    inputs = "float[2,4,5,5] x, float[6,4,1,1] w, bool c"
+    subject = model(inputs, f"{body} r = Neg(p) y = Conv(r, w)")
+    found = read(shape_inference.infer_shapes(subject) if declared else subject)
+    assert found.problems[-1:] == problems(conv([2, 4, size, size], [6, 4, 1, 1]))
+
+
+def test_a_model_that_declares_the_right_size_needs_no_correction(read):
+    body = f"p = MaxPool{CEIL}(x) y = GlobalMaxPool(p)"
+    found = read(model("float[2,4,5,5] x", body, "<float[2,4,3,3] p>"))
+    assert ([p.x.shape[2] for p in found.problems], found.remarks()) == ([5, 3], [])
+
+
+def test_a_correction_is_remarked_on_once_and_spares_other_declared_shapes(read):
+    body = f"p = MaxPool{CEIL}(x) q = GlobalMaxPool(p) z = mine.Op(x) y = GlobalMaxPool(z)"
+    found = read(model("float[2,4,5,5] x", body, "<float[2,4,7,7] z>", opset=12))
+    assert [p.x.shape[2] for p in found.problems] == [5, 3, 7]
+    assert found.remarks() == [
+        "changed: m.onnx: MaxPool p: the model's output is 2x4x4x4,"
+        " but the operator's definition gives 2x4x3x3"
+    ]
+
+
+def test_weights_in_another_file_are_not_needed(read, tmp_path):
+    import onnx
+
+    subject = model("float[2,4,8,9] x", "y = Conv(x, w)")
+    subject.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(W, "f"), "w"))
+    options = {"save_as_external_data": True, "location": "weights", "size_threshold": 0}
+    onnx.save(subject, tmp_path / "saved.onnx", **options)
+    (tmp_path / "weights").unlink()
+    assert imported(tmp_path / "saved.onnx").problems == problems(conv(X, W))
+
+
+def test_layers_in_functions_and_branches(read):
+    body = """
+        y = If(c) <then_branch = a () => (p) { p = mine.Layer(x, w) },
+                   else_branch = b () => (q) { q = Conv<strides=[2, 2]>(x, w) }>
+    """
+    function = '<domain: "mine", opset_import: ["" : 19]> Layer (a, b) => (c) { c = Conv(a, b) }'
+    found = read(model(f"{OPERANDS}, bool c", body, functions=function))
+    assert found.problems == problems(conv(X, W), conv(X, W, "filter_stride: [2, 2]"))
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("c = Conv(x, w) y = Relu(c)", conv(X, W, rest="activation: RELU")),
+        ("c = Conv(x, w) r = Relu(c) y = Add(c, r)", conv(X, W)),
+        ("c = Conv(x, w) y = Clip(c, zero, six)", conv(X, W, rest="activation: RELU6")),
+        ("c = Conv(x, w) y = Clip(c, , six)", conv(X, W)),
+        (
+            "t = Transpose<perm=[0,2,3,1]>(x) u = Transpose<perm=[0,3,1,2]>(t) c = Conv(u, w)"
+            " y = Transpose<perm=[0,2,3,1]>(c)",
+            conv(X, W, tensor=NHWC),
+        ),
+        (
+            "c = ConvTranspose<strides=[2,2], output_shape=[16,18]>(v, w) y = Relu(c)",
+            conv(
+                [2, 4, 16, 18], W, "pad: [1, 0] pad_after: [0, 0] filter_stride: [2, 2]", BWD_DATA
+            ),
+        ),
+    ],
+)
+def test_neighbours_and_attributes(read, body, expected):
+    found = read(
+        model(f"{OPERANDS}, float[2,6,8,9] v", body, "<float zero = {0}, float six = {6}>")
+    )
+    assert (found.problems, found.remarks()) == (problems(expected), [])
+
+
+def test_a_convolution_between_quantizers_is_an_integer_one(read):
+    body = """
+        a = DequantizeLinear(x, sx, zx)  b = DequantizeLinear<axis=0>(w, sw)
+        c = Conv(a, b, bias)  r = Relu(c)  y = QuantizeLinear(r, sy, zy)
+    """
+    constants = """<float sx = {0.5}, uint8 zx = {3}, float[2] sw = {0.25, 0.125},
+        float sy = {2}, uint8 zy = {9}>"""
+    found = read(model("uint8[2,4,8,9] x, int8[2,4,3,2] w, float[2] bias", body, constants))
+    assert found.problems == problems(
+        "input { dimension: [2, 4, 8, 9] data_type: DATA_UINT8 } bias: true activation: RELU"
+        " filter { dimension: [2, 4, 3, 2] data_type: DATA_INT8 } quantization { input_scale: 0.5"
+        " input_zero_point: 3 filter_scale: [0.25, 0.125] output_scale: 2 output_zero_point: 9 }"
+    )
+
+
+def test_what_no_case_can_state_is_listed(read):
+    body = "a = LpPool<kernel_shape=[2,2]>(x) b = mine.FusedConv(x, w) y = GlobalMaxPool(b)"
+    assert read(model(OPERANDS, body)).remarks() == [
+        "left out: m.onnx: LpPool a: no case stands for ai.onnx.LpPool",
+        "left out: m.onnx: FusedConv b: no case stands for mine.FusedConv",
+        "left out: m.onnx: GlobalMaxPool y: onnx cannot infer the shape of its input",
+    ]
+
+
+@pytest.mark.parametrize("data", [b"", b"version https://git-lfs.github.com/spec/v1\n"])
+def test_what_is_not_a_model(tmp_path, data):
+    (path := tmp_path / "m.onnx").write_bytes(data)
+    with pytest.raises(BadInput, match="not an ONNX model"):
+        imported(path)
+
+
+def test_a_file_of_weights_counts_as_an_input(read, tmp_path):
+    conv_model = model("float[2,4,8,9] x", "y = Conv(x, w)")
+    weights = conv_model.graph.initializer.add(name="w", dims=W, data_type=1, data_location=1)
+    weights.external_data.add(key="location", value="m.data")
+    assert read(conv_model).other_files == [tmp_path / "m.data"]

@@ -1,0 +1,153 @@
+import contextlib
+import warnings
+
+import pytest
+
+from nvlibs_test.cases.loader import load_file
+from nvlibs_test.core.errors import BadInput
+from nvlibs_test.importers.torch_recorder import record_torch
+from tests.importers.reading import (
+    BWD_DATA,  # fmt: skip
+    BWD_FILTER,  # fmt: skip
+    COUNTED,  # fmt: skip
+    MAX,  # fmt: skip
+    NHWC,  # fmt: skip
+    UNCOUNTED,  # fmt: skip
+    conv,  # fmt: skip
+    pool,  # fmt: skip
+    problems,  # fmt: skip
+)
+
+pytestmark = pytest.mark.needs("torch")
+X, W = [2, 4, 8, 9], [6, 4, 3, 2]
+
+
+@pytest.fixture
+def torch():
+    import torch
+
+    return torch
+
+
+@pytest.fixture
+def recorded(tmp_path):
+    def run(action):
+        with record_torch(tmp_path / "cases.textproto"):
+            action()
+        return [item.problem for item in load_file(tmp_path / "cases.textproto").items]
+
+    return run
+
+
+@pytest.mark.parametrize("mode", ["enable_grad", "no_grad", "inference_mode"])
+def test_a_model_is_labelled_by_its_modules_and_runs_unchanged(torch, tmp_path, mode):
+    nn = torch.nn
+    model = nn.Sequential(
+        nn.Conv2d(4, 6, (3, 2), stride=(2, 1), padding=(1, 0)),
+        nn.Sequential(nn.MaxPool2d(3, 2, ceil_mode=True), nn.AvgPool2d(2, 1, 1)),
+        nn.AdaptiveMaxPool2d((2, 3)),
+        nn.AdaptiveAvgPool2d(1),
+    )
+    x = torch.rand(X)
+    with getattr(torch, mode)(), record_torch(tmp_path / "cases.textproto"):
+        results = [model(x), model(x)]
+    assert torch.equal(results[0], model(x))
+    items = load_file(tmp_path / "cases.textproto").items
+    assert [item.label for item in items] == ["0", "1.0", "1.1", "2", "3"]
+    assert [item.problem for item in items] == problems(
+        conv(X, W, "filter_stride: [2, 1] pad: [1, 0]", "bias: true"),
+        pool([2, 6, 4, 8], MAX, "window: [3, 3] stride: [2, 2] ceil_mode: true"),
+        pool([2, 6, 2, 4], COUNTED, "window: [2, 2] pad: [1, 1]"),
+        pool([2, 6, 3, 5], MAX, "output_size: [2, 3]"),
+        pool([2, 6, 2, 3], UNCOUNTED, "output_size: 1"),
+    )
+
+
+def test_real_types_and_strides(torch, recorded):
+    conv2d, w = torch.nn.functional.conv2d, torch.rand(W)
+
+    def action():
+        conv2d(torch.rand(2, 4, 8, 18)[..., ::2], w)
+        with torch.autocast("cpu", torch.bfloat16):
+            conv2d(*(t.to(memory_format=torch.channels_last) for t in (torch.rand(X), w)))
+        torch.nn.functional.max_pool2d(torch.rand(X[1:]).double(), 2)
+
+    assert recorded(action) == problems(
+        conv(X, W, tensor="stride: [576, 144, 18, 2]"),
+        conv(X, W, tensor=f"data_type: DATA_BFLOAT16 {NHWC}"),
+        pool([1, 4, 8, 9], MAX, "window: [2, 2] stride: [2, 2]", tensor="data_type: DATA_DOUBLE"),
+    )
+
+
+@pytest.mark.parametrize("mode", ["enable_grad", "inference_mode"])
+@pytest.mark.parametrize("batch", [[], [2]], ids=["unbatched", "batched"])
+@pytest.mark.parametrize("sizes", [[9], [8, 9], [7, 8, 9]], ids=len)
+def test_a_global_average(torch, recorded, sizes, batch, mode):
+    average = getattr(torch.nn.functional, f"adaptive_avg_pool{len(sizes)}d")
+    with getattr(torch, mode)():
+        (p,) = recorded(lambda: average(torch.rand(*batch, 4, *sizes), 1))
+    spatial = sizes if len(sizes) > 1 else [1, *sizes]
+    assert (p.x.shape, p.mode) == ((*(batch or [1]), 4, *spatial), "avg_exclude_pad")
+    assert p.y.shape == (*p.x.shape[:2], *[1] * len(spatial))
+
+
+def test_only_the_gradients_that_ran(torch, recorded):
+    functional = torch.nn.functional
+
+    def action():
+        for y in (
+            functional.conv2d(torch.rand(X), torch.rand(W, requires_grad=True)),
+            functional.conv_transpose1d(
+                torch.rand(2, 6, 5, requires_grad=True), torch.rand(6, 2, 3), None, 2, 1, 1, 2
+            ),
+            functional.adaptive_avg_pool2d(torch.rand(X, requires_grad=True), (3, 5)),
+        ):
+            y.sum().backward()  # Its gradient has strides of 0, which no case can have.
+
+    transposed = ([2, 4, 10], [6, 2, 3], "pad: 1 filter_stride: 2 group_count: 2")
+    assert recorded(action) == problems(
+        conv(X, W),
+        conv(X, W, rest=BWD_FILTER),
+        conv(*transposed),
+        conv(*transposed, BWD_DATA),
+        pool(X, UNCOUNTED, "output_size: [3, 5]", ""),
+    )
+
+
+def test_a_quantized_convolution(torch, recorded):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # PyTorch is retiring its quantized tensors.
+        layer = torch.ao.nn.intrinsic.quantized.ConvReLU2d(4, 6, (3, 2), stride=2)
+        w = torch.quantize_per_tensor(torch.rand(W), 0.125, 0, torch.qint8)
+        layer.set_weight_bias(w, torch.rand(6))
+        layer.scale, layer.zero_point = 0.5, 7
+        x = torch.quantize_per_tensor(torch.rand(X), 0.25, 3, torch.quint8)
+        (p,) = recorded(lambda: layer(x))
+    assert (p.x.dtype.name, p.w.dtype.name, p.y.shape) == ("uint8", "int8", (2, 6, 3, 4))
+    assert (p.zero_points, p.quantization.multipliers) == ((3, 0, 7), (0.0625,))
+    assert (p.activation, bool(p.bias)) == ("RELU", True)
+
+
+def test_what_no_case_can_state_is_listed(torch, recorded, capsys):
+    functional = torch.nn.functional
+
+    def action():
+        functional.avg_pool2d(torch.rand(X), 2, divisor_override=3)
+        functional.fractional_max_pool2d(torch.rand(X), 2, output_size=3)
+        torch.rand(X).mean()
+
+    assert recorded(action) == []
+    assert capsys.readouterr().err.splitlines()[:-1] == [
+        "left out: aten::avg_pool2d: no case has a divisor_override",
+        "left out: aten::fractional_max_pool2d: no case stands for aten::fractional_max_pool2d",
+    ]
+
+
+def test_an_error_leaves_the_file_and_no_hooks(torch, tmp_path):
+    (path := tmp_path / "cases.textproto").write_text("earlier")
+    with contextlib.suppress(RuntimeError), record_torch(path):
+        torch.nn.Conv2d(5, 6, 1)(torch.rand(X))
+    assert path.read_text() == "earlier"
+    assert not torch.nn.modules.module._global_forward_pre_hooks
+    with pytest.raises(BadInput, match="it is a folder"), record_torch(tmp_path):
+        pytest.fail("the block ran")
