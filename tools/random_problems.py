@@ -60,8 +60,8 @@ def _any(rng, size, channels):
         "compute_dtype": rng.choice(computes),
         **pads,
     }
-    x = Tensor.build(shape, some_type(), _layout(rng, shape))
-    y_layout = _layout(rng, ConvProblem.build(x, **arguments).y.shape)
+    x = Tensor.build(shape, some_type(), random_layout(rng, shape))
+    y_layout = random_layout(rng, ConvProblem.build(x, **arguments).y.shape)
     return ConvProblem.build(x, y_layout=y_layout, **arguments)
 
 
@@ -89,7 +89,7 @@ def _format(rng):
     return rng.choice(("NCHW", "NHWC"))
 
 
-def _layout(rng, shape):
+def random_layout(rng, shape):
     if rng.random() < 0.7:
         return _format(rng)
     strides, step = [0] * len(shape), rng.randint(1, 2)

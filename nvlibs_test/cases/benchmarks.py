@@ -18,7 +18,7 @@ from nvlibs_test.schema.textproto import located, parse, printable, unknown_enum
 
 @dataclass(frozen=True)
 class Benchmark(Item):
-    fastest: bool = False  # The config says find_algo.
+    fastest: bool = False  # Whether the config says find_algo.
 
 
 def benchmark_suites() -> dict[str, Path]:

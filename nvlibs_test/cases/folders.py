@@ -18,7 +18,7 @@ def case_files(path: Path) -> list[Path]:
         return [path]
     found: list[Path] = []
     roots, visited = [path], set()
-    for root in roots:  # It grows as links turn up.
+    for root in roots:  # The loop appends each linked folder that it finds.
         files: list[Path] = []
         links: list[Path] = []
         for folder, subfolders, names in os.walk(root, onerror=_refuse):

@@ -74,7 +74,8 @@ def load_paths(
         try:
             text, stem = read_text(file), stems.take(printable(file.stem))
             loaded.append((load or load_text)(text, str(file), stem))
-            if not text.strip():  # Even in a folder: that is what a failed copy leaves.
+            # An empty file is an error even in a folder, since a failed copy leaves one.
+            if not text.strip():
                 blank.append(file)
         except BadInput as error:
             if file in named or not isinstance(error, WrongKind):
@@ -96,7 +97,7 @@ def load_file(path: str | Path) -> CaseFile:
 
 @contextlib.contextmanager
 def _without_collections() -> Iterator[None]:
-    """Each garbage collection would visit all that is loaded so far, and free none of it."""
+    """Pauses garbage collection, which would visit all that is loaded and free none of it."""
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -127,7 +128,8 @@ def load_text(text: str, file: str = "<text>", stem: str = "text") -> CaseFile:
             errors.append(str(error))
     if errors:
         raise BadInput("\n".join(errors))
-    loaded.warnings = list(dict.fromkeys(loaded.warnings))  # Tests repeat those of their base.
+    # Drop duplicates: a test config repeats the warnings of its base.
+    loaded.warnings = list(dict.fromkeys(loaded.warnings))
     return loaded
 
 

@@ -21,7 +21,7 @@ from nvlibs_test.core.row import CheckFailed
 from nvlibs_test.core.tensor import Tensor
 from nvlibs_test.numerics.data import Distribution, fill
 
-_NAN_BYTE = 0xFF  # Repeated, it is a NaN in every floating-point type.
+_NAN_BYTE = 0xFF  # Memory filled with this byte reads as NaN in every floating-point type.
 # A guard spans one step along the outermost axis, within these bounds in bytes.
 _MIN_GUARD, _MAX_GUARD = 4096, 1 << 20
 _WORKSPACE_GUARD = 1 << 16
@@ -65,7 +65,7 @@ class TensorBuffer:
             else:
                 zone.view(tensor.dtype)[...] = poison
         view = self._view(image)
-        self._blank = distribution is None  # Then `restore` poisons it where the kernel gets it.
+        self._blank = distribution is None  # `restore` then fills the kernel's copy with poison.
         if distribution is not None and self._vectors:
             fill(plain := np.empty(shape, tensor.dtype), distribution, rng)
             view[...] = to_vectors(plain)
@@ -89,7 +89,10 @@ class TensorBuffer:
         bits(self.array).fill(ELEMENT_TYPES[self._tensor.dtype].poison)
 
     def check_unchanged(self) -> None:
-        """For an operand. Puts it right again, so that the next algorithm is not blamed."""
+        """Checks that an operand is unchanged.
+
+        A changed one is restored, so that the next algorithm is not blamed.
+        """
         raw = self._read()
         if _same(raw, self._image):
             return
@@ -106,7 +109,7 @@ class TensorBuffer:
             self.restore()
 
     def collect(self) -> Array:
-        """For the result: checks its guards and returns it, in the judge's memory."""
+        """Checks the guards around the result, and returns the result in the judge's memory."""
         raw = self._read()
         self._check_guards(raw)
         return self._values(raw)
@@ -140,7 +143,7 @@ class Workspace:
         self._guards = {"before": raw[:guard], "after": raw[guard + nbytes :]} if nbytes else {}
         if nbytes:
             self.array.fill(_NAN_BYTE)
-        # Small halves, taken two or four at a time, are small floats and doubles too.
+        # The pattern is of small halves, which also read as small floats and doubles.
         self._canaries = _canaries(HALF)[:guard]
         for zone in self._guards.values():
             memory.write(zone, self._canaries)
@@ -156,7 +159,8 @@ def _aligned(nbytes: int) -> int:
 
 @functools.cache
 def _canaries(dtype: DType) -> Array:
-    if is_integer(dtype):  # Neither 0 nor -1, which a stray store is likeliest to write.
+    # An integer guard avoids 0 and -1, because a stray store most often writes those.
+    if is_integer(dtype):
         return np.random.default_rng(0).integers(1, 255, _WORKSPACE_GUARD, np.uint8)
     values = np.random.default_rng(0).uniform(2**-8, 2**-7, _WORKSPACE_GUARD // dtype.itemsize)
     return values.astype(dtype).view(np.uint8)

@@ -44,7 +44,7 @@ class CallBuffers:
     def new_call(self, workspace_bytes: int) -> Any:
         """A call whose result and workspace are freshly poisoned."""
         self._result.restore()
-        self._workspace = None  # Frees the last one first.
+        self._workspace = None  # Free the last workspace before allocating the next.
         self._workspace = Workspace(workspace_bytes, self._memory)
         # New views each time, since a kernel can reshape the ones that it is given.
         arrays = {name: buffer.array.view() for name, buffer in self._buffers.items()}
@@ -58,7 +58,8 @@ class CallBuffers:
     def collect(self) -> Array:
         """The result of the last call, or CheckFailed if anything else in memory changed."""
         failures = []
-        for operand in self._operands:  # All of them, because checking also repairs.
+        # Check every operand even after a failure, because checking also repairs it.
+        for operand in self._operands:
             try:
                 operand.check_unchanged()
             except CheckFailed as failure:

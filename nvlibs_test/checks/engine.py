@@ -29,7 +29,8 @@ from nvlibs_test.ops.registry import OPERATIONS
 Watch: TypeAlias = Callable[[str, float], contextlib.AbstractContextManager[object]]
 
 _BASE_SECONDS = 30.0
-_MULTIPLY_ADDS_PER_SECOND = 2e7  # Far below any real kernel, so that a busy machine times none out.
+# This rate is far below any real kernel's, so that a busy machine causes no timeout.
+_MULTIPLY_ADDS_PER_SECOND = 2e7
 _MAX_TWICE_RUN = 1 << 27  # Multiply-adds up to which determinism is checked.
 # CuPy reads a subnormal float as 0, so data whose products may be that small is judged on the host.
 _TINY_VALUES = 1e-12
@@ -62,13 +63,13 @@ class CheckEngine:
                 ),
                 "reference": self.judge.name,
             }
-            # Once a kernel has run out of memory, it still holds what it took.
+            # A kernel that ran out of memory may still hold what it allocated.
             self._free_at_start = min(memory.free_bytes() for memory in (self.memory, HOST))
             budget = settings.memory_limit_mb << 20
             self._budget = budget if budget >= 0 else max(0, self.memory.free_bytes() + budget)
 
     def algorithms(self, item: Item) -> list[Algorithm]:
-        """Those that get a row, refused or not. Raises Unsupported if the whole item is."""
+        """The algorithms that get a row, refused or not. Raises Unsupported for a whole item."""
         with self.watch(NO_ALGORITHM, SETUP_SECONDS):
             algorithms = offered(self.backend, item, self._budget, self.settings.algos)
         return selected(self.backend, item, algorithms, self.settings.algos)
@@ -109,7 +110,7 @@ class CheckEngine:
                     return
 
     def judgement(self, item: Item, algorithm: Algorithm) -> Judgement:
-        """A new one, whose `pending` holds all the passes that the algorithm gets."""
+        """A new judgement, whose `pending` holds all the passes that the algorithm gets."""
         upstream = self.settings.tolerance == "upstream"
         with own_code():
             return Judgement(item.problem, Criteria.of(item, algorithm, upstream))
@@ -126,7 +127,7 @@ class CheckEngine:
             return CallBuffers(one, self.settings.seed, self.memory, judge, reused)
 
     def _prove_reference(self, operation: str) -> None:
-        """On first use only, so that a run without an operation compiles nothing for it."""
+        """Runs on an operation's first use, so that nothing is compiled for unused ones."""
         if self.judge is not HOST and operation not in self._proven:
             prove_reference(OPERATIONS[operation], self.judge)
             self._proven.add(operation)
@@ -171,7 +172,7 @@ class CheckEngine:
             with self.watch(algorithm.name, timeout):
                 kernel(call)
                 self.memory.synchronize()
-            del call  # So that its workspace is freed before the next is allocated.
+            del call  # Dropping the call frees its workspace before the next one is allocated.
             returned, reference_before = time.perf_counter(), expected.reference_seconds
             try:
                 with own_code():

@@ -10,7 +10,7 @@ from nvlibs_test.core.row import CheckFailed, Outcome
 
 
 class InternalError(Exception):
-    """Our own data, reference or comparison raised this exception's cause."""
+    """The suite's own data, reference or comparison raised an exception, which is the cause."""
 
 
 @contextlib.contextmanager

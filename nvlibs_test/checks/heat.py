@@ -7,7 +7,7 @@ import numpy as np
 
 from nvlibs_test.core.arrays import Array, Shape
 
-_MAX_CELLS = 24  # Along each axis.
+_MAX_CELLS = 24  # The most cells that a map has along each axis.
 _LEVELS = 9
 # By rank, the pairs of axes to map. Together they show every axis.
 _PLANES = {3: ((1, 2), (0, 1)), 4: ((2, 3), (0, 1)), 5: ((3, 4), (1, 2), (0, 1))}

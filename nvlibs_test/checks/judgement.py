@@ -29,12 +29,16 @@ class Judgement:
         self.pending = list(self._widening.kind.passes)
         self.fields: dict[str, Any] = {"numerics": algorithm.numerics.declared(), "wrong": {}}
         self._decided = False  # Whether a pass has judged the values conclusively.
-        self._blanks = problem.blank_values  # Those that no conclusive pass has ruled out.
-        self.mismatch: CheckFailed | None = None  # Of the first pass that failed.
-        self.gross_error: CheckFailed | None = None  # Of a pass that is too coarse to fail at once.
-        self.irreproducible: CheckFailed | None = None  # Two runs that had to agree did not.
+        # The constant results that no conclusive pass has ruled out yet.
+        self._blanks = problem.blank_values
+        self.mismatch: CheckFailed | None = None  # The failure of the first pass that failed.
+        # A large error in a pass whose bound is too coarse to fail the row at once.
+        self.gross_error: CheckFailed | None = None
+        # The failure of two runs that had to agree and did not.
+        self.irreproducible: CheckFailed | None = None
         self.seconds = dict.fromkeys(("data", "kernel", "reference", "comparison"), 0.0)
-        # A failure that a transform was assumed to explain, until integers show that there is one.
+        # A rounding failure that Winograd or FFT would explain. It stands unless the exact pass
+        # shows their noise too.
         self._unconfirmed: CheckFailed | None = None
 
     def add(self, expected: ExpectedResult, current: Pass, result: Array) -> None:
@@ -49,7 +53,7 @@ class Judgement:
             if current.name == "rounding" and self._widen_for_rounding(expected, current, result):
                 bound = self._widening.kind.passes[0].bound
                 measure, missed = expected.measure(result, bound, self._blanks), False
-        if missed and bound.coarse and self.pending:  # The exact pass speaks first.
+        if missed and bound.coarse and self.pending:  # Leave the decision to the later passes.
             missed = False
             if not measure.distance <= _COARSE_LEEWAY * bound.tolerance:
                 self.gross_error = self._noted(
@@ -100,9 +104,9 @@ class Judgement:
     def _unusable(
         self, expected: ExpectedResult, current: Pass, result: Array, measure: Measure
     ) -> CheckFailed | None:
-        """No declaration excuses a result that bears no likeness to the reference.
+        """Fails a result that does not resemble the reference, whatever numerics were declared.
 
-        A case whose own types and data leave no precision is another matter.
+        It does not apply where the case's own types and data leave no precision.
         """
         plain = self._widening.undeclared().passes[0].bound
         if plain.coarse or plain.overflows(measure.peak) or result.size < _MIN_ELEMENTS_FOR_A_NORM:
@@ -124,7 +128,8 @@ class Judgement:
         widening = self._widening
         if not widening.explain_rounding(expected, result):
             return False
-        if widening.kind.blurs_integers:  # The dense exact pass stays, to look for that blur.
+        # Keep the current exact pass, whose errors must confirm the transform.
+        if widening.kind.blurs_integers:
             self._unconfirmed = describe_mismatch(current, expected, result, current.bound)
         else:
             self.pending = widening.kind.passes[1:]

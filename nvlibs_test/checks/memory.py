@@ -16,7 +16,7 @@ from nvlibs_test.core.arrays import Array, module_of
 from nvlibs_test.core.backend import Backend, DeviceLost, Unavailable
 from nvlibs_test.core.tensor import Tensor
 
-ALIGNMENT = 256  # Bytes. With less, libraries hide their fastest kernels.
+ALIGNMENT = 256  # In bytes. With less alignment, libraries do not offer their fastest kernels.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -75,7 +75,7 @@ class CudaMemory:
             target[...] = source
 
     def synchronize(self) -> None:
-        """Waits for the kernel, whose fault surfaces here and spoils the CUDA context."""
+        """Waits for the kernel. If it faulted, this raises and the CUDA context is unusable."""
         try:
             self.xp.cuda.runtime.deviceSynchronize()
         except RuntimeError as error:
@@ -102,7 +102,7 @@ def keep_freed_memory() -> None:
     """Stops glibc handing each large array back to the system, only to fault its pages in again."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # The most that glibc takes.
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # This is the largest value that glibc accepts.
         mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 

@@ -37,7 +37,8 @@ class _Mismatch:
         self._shape = problem.result.shape
         self._count = self._unwritten = self._nans = 0
         self._worst: list[tuple[float, list[int], float, float]] = []
-        self._hit = [np.zeros(size, bool) for size in self._shape]  # Per axis: has a wrong element.
+        # For each axis, which of its positions have a wrong element.
+        self._hit = [np.zeros(size, bool) for size in self._shape]
         self._depth = 0  # How far from the nearest spatial edge a wrong element lies, at most.
         self._heat = HeatMaps(self._shape)
 
@@ -131,7 +132,7 @@ class _Mismatch:
 
 
 def finite(value: float) -> float | None:
-    """Strict JSON has no NaN or infinity."""
+    """None in place of NaN or an infinity, which strict JSON cannot hold."""
     return value if math.isfinite(value) else None
 
 

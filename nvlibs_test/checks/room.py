@@ -31,9 +31,10 @@ def require_room(problem: Problem, kernel_memory: Memory) -> None:
 def excuse_lack_of_memory(
     error: Exception, problem: Problem, free_bytes: int, workspace_bytes: int = 0
 ) -> Exception:
-    """Makes a MemoryError a refusal, if a sound kernel may well need more than was free.
+    """Turns a MemoryError into a refusal if a correct kernel could need more than was free.
 
-    The hungriest sound method unfolds every window in double, and copies its tensors often.
+    The estimate is for a kernel that unfolds every window in double and copies its tensors several
+    times.
     """
     if not isinstance(error, MemoryError):
         return error

@@ -23,7 +23,11 @@ def finished_row(item: Item, judgement: Judgement) -> Row:
 
 
 def row_after_error(item: Item, judgement: Judgement, error: Exception) -> Row:
-    """A refusal hides no earlier failure. Any other error outranks one, and names it."""
+    """The row of an algorithm whose call raised.
+
+    After an earlier failure, a refusal leaves that failure as the outcome. Any other error becomes
+    the outcome, and mentions the earlier failure.
+    """
     outcome, fields = explain_error(error)
     if earlier := judgement.mismatch or judgement.gross_error or judgement.irreproducible:
         if outcome == "unsupported":

@@ -36,7 +36,7 @@ def offered(
 def selected(
     backend: Backend, item: Item, algorithms: Sequence[Algorithm], globs: Sequence[str]
 ) -> list[Algorithm]:
-    """The algorithms that get a row. Refused ones do only if nothing else would run."""
+    """The algorithms that get a row. A refused one gets a row only if no other would run."""
     if not algorithms:
         raise Unsupported("the back end has no algorithm for this problem")
     if item.algo:

@@ -18,9 +18,10 @@ from nvlibs_test.numerics.passes import Criteria, Pass
 from nvlibs_test.numerics.residual import Residual
 from nvlibs_test.ops.registry import operation_of
 
-_UNCHECKED = 0.01  # The most noise, over the largest result, of a kind that has no exact pass.
+# The most noise allowed to a kind that has no exact pass, as a share of the largest result.
+_UNCHECKED = 0.01
 _FAINT = 0.05  # Noise this small is rounded away in most elements of a 16-bit result.
-_MIN_SHARE = 0.1  # Of the elements, that any larger noise changes.
+_MIN_SHARE = 0.1  # Any larger noise must change at least this share of the elements.
 _MAX_BIAS, _MIN_ELEMENTS_FOR_BIAS = 0.9, 32
 
 
@@ -32,7 +33,7 @@ class Kind(NamedTuple):
 
     @property
     def blurs_integers(self) -> bool:
-        """A 4x4 Winograd tile only halves numbers, so it keeps small integers exact."""
+        """Whether it errs on small integers. A 4x4 Winograd tile does not, as it only halves."""
         return self.numerics.transform not in (None, "winograd_4x4")
 
 
@@ -72,7 +73,7 @@ class Widening:
         return False
 
     def undeclared(self) -> Kind:
-        """What a direct sum in the case's own types is held to."""
+        """The kind of a direct sum in the case's own types, with nothing declared."""
         return self._kind_of(Numerics())
 
     def _remaining_kinds(self) -> Iterator[Kind]:

@@ -28,7 +28,7 @@ def main(arguments: argparse.Namespace) -> int:
     from nvlibs_test.reporting.environment import describe_backend, environment
     from nvlibs_test.reporting.files import require_writable
     from nvlibs_test.schema.textproto import printable
-    from nvlibs_test.search import terminal as session
+    from nvlibs_test.search import terminal
     from nvlibs_test.search.client import SearchClient
     from nvlibs_test.search.fuzzing import Fuzzer
 
@@ -41,39 +41,39 @@ def main(arguments: argparse.Namespace) -> int:
     seed = random.randrange(10**6) if arguments.seed is None else arguments.seed
     seconds = arguments.seconds or (None if arguments.cases else _DEFAULT_SECONDS)
 
-    with SearchClient(settings) as prober:
-        offered = prober.operations()
+    with SearchClient(settings) as client:
+        offered = client.operations()
         if missing := [name for name in arguments.operation or () if name not in offered]:
-            raise BadInput(f"back end {prober.settings.backend} has no {missing[0]} operation")
+            raise BadInput(f"back end {client.settings.backend} has no {missing[0]} operation")
         operations = [name for name in SEARCHABLE if name in (arguments.operation or offered)]
         if not operations:
-            session.say(f"nothing was checked: the back end has none of {', '.join(SEARCHABLE)}")
-            return session.NOTHING_CHECKED
-        words = [*flags_for(prober.settings, for_pytest=False), f"--seed={seed}"]
+            terminal.say(f"nothing was checked: the back end has none of {', '.join(SEARCHABLE)}")
+            return terminal.NOTHING_CHECKED
+        words = [*flags_for(client.settings, for_pytest=False), f"--seed={seed}"]
         command = " ".join([*words, *(f"--operation={name}" for name in operations)])
-        fuzzer = Fuzzer(prober, seed, session.say)
+        fuzzer = Fuzzer(client, seed, terminal.say)
 
         def save() -> None:
             title = f"Found by nvlibs-test fuzz {command} --cases={fuzzer.drawn}"
-            session.deliver(fuzzer.findings.text(title), arguments.output)
+            terminal.deliver(fuzzer.findings.text(title), arguments.output)
 
-        with session.interruptible(save) as interruption:
-            session.say(describe_backend(environment(prober.settings, prober.environment)))
-            session.say(f"fuzzing with {command}")
+        with terminal.interruptible(save) as interruption:
+            terminal.say(describe_backend(environment(client.settings, client.environment)))
+            terminal.say(f"fuzzing with {command}")
             fuzzer.run(operations, seconds, arguments.cases)
 
-    session.say(fuzzer.progress())
-    for death in prober.deaths:
-        session.say(death)
+    terminal.say(fuzzer.progress())
+    for death in client.deaths:
+        terminal.say(death)
     if any(finding.failure.row.check == "internal" for finding in fuzzer.findings.found):
         return _INTERNAL_ERROR
-    if fuzzer.findings.found or prober.deaths:
+    if fuzzer.findings.found or client.deaths:
         return 1
     if interruption.signal_name:
-        return session.INTERRUPTED
+        return terminal.INTERRUPTED
     if not fuzzer.checked:
         causes = [reason for reason, _ in fuzzer.refusals.most_common(1)]
         cause = printable(causes[0]) if causes else "no algorithm matches --algo"
-        session.say(f"nothing was checked: {cause}")
-        return session.NOTHING_CHECKED
+        terminal.say(f"nothing was checked: {cause}")
+        return terminal.NOTHING_CHECKED
     return 0

@@ -37,7 +37,7 @@ def main(arguments: argparse.Namespace) -> int:
     from nvlibs_test.cases.loader import load_paths
     from nvlibs_test.plugin.plan import filtered
     from nvlibs_test.reporting.files import require_writable, same_file
-    from nvlibs_test.search import terminal as session
+    from nvlibs_test.search import terminal
     from nvlibs_test.search.client import SearchClient
     from nvlibs_test.search.findings import Findings
 
@@ -55,29 +55,29 @@ def main(arguments: argparse.Namespace) -> int:
     for path in written:
         require_writable(path, inputs, is_code=path == arguments.script)
 
-    with SearchClient(settings) as prober:
-        findings = Findings(prober)
+    with SearchClient(settings) as client:
+        findings = Findings(client)
 
         def save() -> None:
             if findings.found:
-                session.deliver(findings.text("Shrunk by nvlibs-test shrink"), arguments.output)
+                terminal.deliver(findings.text("Shrunk by nvlibs-test shrink"), arguments.output)
 
-        with session.interruptible(save) as interruption:
-            checked = _search(prober, findings, items, arguments)
-    for death in prober.deaths:
-        session.say(death)
+        with terminal.interruptible(save) as interruption:
+            checked = _search(client, findings, items, arguments)
+    for death in client.deaths:
+        terminal.say(death)
     if interruption.signal_name:
-        return session.INTERRUPTED
+        return terminal.INTERRUPTED
     if not findings.found:
-        session.say(f"nothing to shrink: {len(items)} items, {checked} checked, none fails")
-        return session.NOTHING_CHECKED
+        terminal.say(f"nothing to shrink: {len(items)} items, {checked} checked, none fails")
+        return terminal.NOTHING_CHECKED
     if arguments.script:
-        _write_script(findings.found[0].failure, prober, arguments.script)
+        _write_script(findings.found[0].failure, client, arguments.script)
     return 0
 
 
 def _search(
-    prober: "SearchClient", findings: "Findings", items: "list[Item]", arguments: argparse.Namespace
+    client: "SearchClient", findings: "Findings", items: "list[Item]", arguments: argparse.Namespace
 ) -> int:
     """Returns how many items were checked."""
     from nvlibs_test.core.row import CHECKED
@@ -90,7 +90,7 @@ def _search(
 
     checked = 0
     for item in items:
-        rows = prober.rows(item)
+        rows = client.rows(item)
         checked += any(row.outcome in CHECKED for row in rows)
         for failure in failures(item, rows):
             say(f"{item.id}: {headline(failure)}; shrinking")
@@ -99,10 +99,10 @@ def _search(
     return checked
 
 
-def _write_script(failure: "Failure", prober: "SearchClient", path: Path) -> None:
+def _write_script(failure: "Failure", client: "SearchClient", path: Path) -> None:
     from nvlibs_test.search.terminal import deliver, say
     from nvlibs_test.search.torch_script import torch_script, try_script
 
-    script = torch_script(failure, prober.settings, prober.environment)
+    script = torch_script(failure, client.settings, client.environment)
     deliver(script, path)
     say(f"{path} {try_script(script, failure)}")

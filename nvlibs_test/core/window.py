@@ -9,6 +9,11 @@ from nvlibs_test.core.errors import InvalidProblem
 Padding: TypeAlias = Literal["EXPLICIT", "VALID", "SAME", "SAME_LOWER"]
 
 
+def reach_of(taps: int, dilation: int) -> int:
+    """Input positions from a window's first tap to its last."""
+    return (taps - 1) * dilation + 1
+
+
 class Axis(NamedTuple):
     """One spatial axis. Output `o` reads input `o * stride + tap * dilation - before`."""
 
@@ -21,8 +26,7 @@ class Axis(NamedTuple):
 
     @property
     def reach(self) -> int:
-        """Input positions from a window's first tap to its last."""
-        return (self.taps - 1) * self.dilation + 1
+        return reach_of(self.taps, self.dilation)
 
     @property
     def outputs(self) -> int:
@@ -88,7 +92,7 @@ def rule_pads(
 ) -> tuple[Shape, Shape]:
     """The leading and trailing pads that VALID, SAME or SAME_LOWER stands for."""
     totals = [
-        0 if padding == "VALID" else max(0, (size - 1) // s * s + (r - 1) * d + 1 - size)
+        0 if padding == "VALID" else max(0, (size - 1) // s * s + reach_of(r, d) - size)
         for size, r, s, d in zip(sizes, taps, stride, dilation)
     ]
     small = tuple(total // 2 for total in totals)

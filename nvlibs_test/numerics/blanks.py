@@ -16,7 +16,7 @@ def describe_blank(values: Collection[float]) -> str:
 
 
 def blanks_that_pass(passes: Sequence[Pass], seed: int = 0) -> frozenset[float]:
-    """The constants that a kernel could return, and no conclusive one of `passes` would object."""
+    """The constants that a kernel could return without failing any conclusive pass."""
     blanks = passes[0].problem.blank_values
     for one in passes:
         if not blanks or one.bound.coarse:

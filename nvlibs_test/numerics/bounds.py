@@ -11,7 +11,8 @@ from nvlibs_test.numerics.passes import Block
 COARSE = 0.1  # A bound that allows this share of the typical result proves little.
 # An exact pass keeps this many standard deviations of a sum within the whole numbers.
 EXACT_DEVIATIONS = 12
-_DEVIATIONS = 8  # No partial sum strays further from its mean than this.
+# A partial sum is assumed to stay within this many standard deviations of its mean.
+_DEVIATIONS = 8
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ class Summation:
         if self.narrowed:
             underflow += 2 * self.narrowed.tiny * data.rms
         absolute += alpha * (self.gain or 1) * underflow * (2 * math.sqrt(n) + skew * n)
-        absolute += self.output.tiny * (1 + alpha * self.rounds_before_scaling)
+        absolute += self.output.tiny * (1 + alpha if self.rounds_before_scaling else 1)
         # Scaling in the result's type rounds a factor as well as its product.
         factors = (alpha not in (0, 1)) + (abs(beta) not in (0, 1))
         absolute += (factors + abs(beta)) * max(self.output.tiny, self.accumulator.tiny)
@@ -110,11 +111,16 @@ class Summation:
         gain = self.gain or 1
         if self.narrowed and max(-data.lower, data.upper) * gain > self.narrowed.largest:
             return False
-        stores = [self.accumulator, *[self.output] * self.rounds_before_scaling]
+        stores = [self.accumulator]
+        if self.rounds_before_scaling:
+            stores.append(self.output)
         return (mean + _DEVIATIONS * spread) * gain < min(store.largest for store in stores)
 
     def drift(self, skew: float) -> float:
-        """Errors share a sign as far as the products look alike at the precision of their sum."""
+        """The share of rounding errors that have one sign.
+
+        It grows as the products become indistinguishable at the precision of their sum.
+        """
         if skew >= 1:
             return 1.0
         likeness = skew / math.sqrt(1 - skew**2)  # The mean product over its deviation.

@@ -12,12 +12,12 @@ from nvlibs_test.numerics.residual import Residual
 
 # The expected values of a larger result are computed afresh for each run, block by block.
 MAX_KEPT_ELEMENTS = {"host": 1 << 24, "device": 1 << 27}
-# A distance takes several sweeps, which should stay in a host's cache. A device wants few launches.
+# Elements compared at once: few on the host, to stay in cache; many on a device, to save launches.
 _COMPARED_AT_ONCE = {"host": 1 << 15, "device": 1 << 27}
 
 
 class Measure(NamedTuple):
-    distance: float  # The largest; NaN if any is.
+    distance: float  # The largest distance, or NaN if any distance is NaN.
     overflows: bool
     peak: float = 0.0  # The largest expected magnitude.
 
@@ -100,7 +100,7 @@ class ExpectedResult:
 def _compare(result: Array, block: Block, bound: Bound) -> tuple[Array, Array]:
     """The expected values of a block, and the result's distances from them."""
     part = result[block.box]
-    # In the block's own order in memory, so that the arithmetic which follows is sequential.
+    # Copy in the block's own memory order, so that the arithmetic below reads sequentially.
     return _distances(assign(module_of(part).empty_like(block.values), part), block, bound)
 
 

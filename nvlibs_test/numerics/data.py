@@ -149,13 +149,14 @@ class Lattice:
 
 
 def _random_integers(rng: np.random.Generator, count: int, width: int) -> Array:
-    """Signed, `width` bytes each."""
+    """Random signed integers of `width` bytes each."""
     return rng.bit_generator.random_raw(-(-count * width // 8)).view(f"i{width}")[:count]
 
 
 def generator(seed: int, shapes: Iterable[Shape]) -> np.random.Generator:
     key = " ".join(map(str, [seed, *(size for shape in shapes for size in shape)]))
-    words = np.frombuffer(hashlib.sha256(key.encode()).digest(), "<u4", 4)  # Seeds the quickest.
+    # Four words of the hash seed SFC64, NumPy's fastest bit generator.
+    words = np.frombuffer(hashlib.sha256(key.encode()).digest(), "<u4", 4)
     return np.random.Generator(np.random.SFC64(words))
 
 

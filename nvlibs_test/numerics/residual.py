@@ -7,7 +7,7 @@ from nvlibs_test.core.element_types import DOUBLE
 
 
 class Residual:
-    """Sums over the blocks of a result. Values count in `unit`, to keep their squares in range."""
+    """Sums over the blocks of a result, in multiples of `unit` so that squares stay in range."""
 
     def __init__(self, unit: float) -> None:
         self._unit = unit

@@ -9,7 +9,7 @@ from nvlibs_test.core.element_types import DOUBLE, FLOAT, DType
 from nvlibs_test.numerics.passes import Block
 
 WORST_SHOWN = 8
-_OTHER = 1e-4  # For the algorithms of other libraries.
+_OTHER = 1e-4  # The tolerance of an algorithm that upstream does not list.
 _TOLERANCES = {
     "CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM": 1e-4,
     "CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM": 1e-4,

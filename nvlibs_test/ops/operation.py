@@ -42,7 +42,7 @@ class ConfigKind:
 class Search(Generic[P]):
     """What `fuzz` and `shrink` need to know about an operation."""
 
-    share: float  # Of the cases drawn, against the other operations' shares.
+    share: float  # Its weight, against the other operations', when `fuzz` chooses what to draw.
     draw: Callable[[Random], Item]  # May raise InvalidProblem, and is then called again.
     # Ways to take a problem apart into knobs. The first one names the traits of a finding.
     views: Callable[[P], Iterator["View"]]
@@ -73,7 +73,7 @@ class Operation(Generic[P]):
     # tests that every operation gets, and the proof of the reference on a device.
     samples: Callable[[], Iterable[P]]
 
-    # Those that only some commands need import their modules when they are called.
+    # These two import their modules when they are called, since only some commands need them.
     families: Callable[[], Sequence["Family"]] = lambda: ()
     search: Callable[[], Search[P]] | None = None
 

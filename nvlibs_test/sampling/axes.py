@@ -1,11 +1,15 @@
-"""Draws one spatial axis that has the named corners. It serves any sliding window."""
+"""Draws spatial axes with corners, for any sliding window. Families and `fuzz` both use it.
+
+The generated suites depend on the order in which these functions draw random numbers.
+"""
 
 import functools
 import itertools
 import random
 from collections.abc import Callable
+from typing import NamedTuple
 
-from nvlibs_test.core.window import Axis, Padding, rule_pads
+from nvlibs_test.core.window import Axis, Padding, reach_of, rule_pads
 from nvlibs_test.sampling.covering import Feasible, Levels, among
 
 _TAPS = {
@@ -17,6 +21,9 @@ _TAPS = {
 }
 _DILATIONS = {"dilation1": (1,), "dilation2": (2,), "far_dilation": (3, 3, 4, 5)}
 _STRIDES = {"stride1": (1,), "stride2": (2,), "stride3or4": (3, 3, 4)}
+# Levels that only `fuzz` asks for. They are not in `AXIS_FACTORS`, so no family has to cover them.
+_ALL_TAPS = {**_TAPS, "any_wide_filter": tuple(range(8, 34))}
+_ALL_DILATIONS = {**_DILATIONS, "any_far_dilation": tuple(range(4, 10))}
 _FEW, _MANY = (2, 3, 4, 5, 6), (8, 9, 11, 15, 16, 17, 19, 33)
 # The counts of outputs to aim for, and what must hold of the axis.
 _EXTENTS: dict[str, tuple[tuple[int, ...], Callable[[Axis], bool]]] = {
@@ -28,7 +35,7 @@ _EXTENTS: dict[str, tuple[tuple[int, ...], Callable[[Axis], bool]]] = {
     "filter_past_image": ((), lambda axis: 1 < axis.size < axis.reach),
 }
 _MAX_SIZE = 100
-_PROBES = 60  # Corners that this many draws cannot put on one axis count as contradictory.
+_TRIES = 60  # Corners that this many draws cannot put on one axis count as contradictory.
 
 # Each factor's levels, the ordinary one first.
 AXIS_FACTORS = {
@@ -40,6 +47,27 @@ AXIS_FACTORS = {
 }
 
 
+class Window(NamedTuple):
+    """An `Axis` without its size."""
+
+    taps: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+
+
+def draw_window(row: Levels, padding: Padding, rng: random.Random) -> Window:
+    """A window with the row's taps, stride, dilation and pad. Only EXPLICIT padding gets pads."""
+    taps = rng.choice(_ALL_TAPS[row["taps"]])
+    dilation = rng.choice(_ALL_DILATIONS[row["dilation"]])
+    reach = reach_of(taps, dilation)
+    strides = {**_STRIDES, "stride_of_taps": (taps,), "stride_past_filter": (reach + 1, reach + 2)}
+    stride = rng.choice(strides[row["stride"]])
+    before, after = _pads(row["pad"], taps, reach, rng) if padding == "EXPLICIT" else (0, 0)
+    return Window(taps, stride, dilation, before, after)
+
+
 @functools.cache
 def feasible_axes() -> Feasible:
     """Which levels of `AXIS_FACTORS` one axis can have together."""
@@ -47,15 +75,15 @@ def feasible_axes() -> Feasible:
 
     def possible(row: Levels) -> bool:
         rules: list[Padding] = ["SAME", "SAME_LOWER"] if row["pad"] == "same" else ["EXPLICIT"]
-        return all(any(_attempt(row, rule, rng) for _ in range(_PROBES)) for rule in rules)
+        return all(any(_try_axis(row, rule, rng) for _ in range(_TRIES)) for rule in rules)
 
     every = itertools.product(*AXIS_FACTORS.values())
     return among(tuple(AXIS_FACTORS), (c for c in every if possible(dict(zip(AXIS_FACTORS, c)))))
 
 
 def draw_axis(row: Levels, padding: Padding, rng: random.Random) -> Axis:
-    """`row` must be feasible. A `padding` other than EXPLICIT decides the pads."""
-    axes = filter(None, (_attempt(row, padding, rng) for _ in itertools.count()))
+    """An axis with the levels of a feasible `row`. A rule as `padding` decides the pads."""
+    axes = filter(None, (_try_axis(row, padding, rng) for _ in itertools.count()))
     # The two SAME rules differ only where the total pad is odd, so they get some tries at that.
     tries = {"SAME": 2, "SAME_LOWER": 8}.get(padding, 0)
     return next(a for number, a in enumerate(axes) if number >= tries or a.before != a.after)
@@ -75,8 +103,30 @@ def mild_axis(padding: Padding, rng: random.Random, plain: bool = False) -> Axis
             row |= {name: rng.choice(AXIS_FACTORS[name][:3]) for name in ("stride", "dilation")}
         elif not plain and rng.random() < 1 / 6:
             row["extent"] = "one_input"
-        if axis := _attempt(row, padding, rng):
+        if axis := _try_axis(row, padding, rng):
             return axis
+
+
+def random_axis(pad: str, padding: Padding, rng: random.Random) -> Axis:
+    """A short axis with this level of pad, and other corners by chance. It may be invalid.
+
+    It serves an operation that tells an axis's corners only afterwards, as ceil mode needs.
+    """
+    taps, dilation = rng.choice((1, 2, 2, 3, 3, 4, 5, 7, 9, 13)), rng.choice((1, 1, 1, 2, 2, 3))
+    reach = reach_of(taps, dilation)
+    stride = rng.choice((1, 2, rng.randint(2, 4), reach, reach + rng.randint(1, 2)))
+    near, few, many = rng.randint(1, reach + 1), rng.randint(1, 4 * stride), rng.randint(8, 17)
+    size = rng.choice((1, near, near, reach + few, reach + few, min(70, many * stride + near)))
+    half = max(1, reach // 2)
+    some, deep, crop = rng.choice((1, half)), rng.randint(half + 1, reach + 2), -rng.randint(1, 2)
+    pads = {
+        "padded": [(some, some)],
+        "uneven_pad": [(0, some), (some, 0), (some - 1, some), (some, some - 1)],
+        "deep_pad": [(deep, deep), (deep, deep), (deep, 0), (0, deep)],
+        "negative_pad": [(crop, crop), (crop, some), (some, crop), (0, crop), (crop, 0)],
+    }
+    before, after = rng.choice(pads.get(pad, [(0, 0)]))
+    return _axis(size, Window(taps, stride, dilation, before, after), padding)
 
 
 def unused_inputs(axis: Axis) -> int:
@@ -84,11 +134,11 @@ def unused_inputs(axis: Axis) -> int:
     return axis.size + axis.before - (axis.outputs - 1) * axis.stride - axis.reach
 
 
-def _attempt(row: Levels, padding: Padding, rng: random.Random) -> Axis | None:
-    taps, dilation = rng.choice(_TAPS[row["taps"]]), rng.choice(_DILATIONS[row["dilation"]])
-    reach = (taps - 1) * dilation + 1
-    stride = rng.choice(_STRIDES.get(row["stride"], (reach + 1, reach + 2)))
-    before, after = _pads(row["pad"], reach, rng) if padding == "EXPLICIT" else (0, 0)
+def _try_axis(row: Levels, padding: Padding, rng: random.Random) -> Axis | None:
+    """None if this draw does not have the row's extent."""
+    window = draw_window(row, padding, rng)
+    taps, stride, dilation, before, after = window
+    reach = reach_of(taps, dilation)
     outputs, holds = _EXTENTS[row["extent"]]
     if not outputs:
         size = 1 if row["extent"] == "one_input" else rng.randint(2, max(2, reach - 1))
@@ -97,13 +147,22 @@ def _attempt(row: Levels, padding: Padding, rng: random.Random) -> Axis | None:
         size = (rng.choice(outputs) - 1) * stride + last + rng.randrange(stride)
     if not 1 <= size <= _MAX_SIZE:
         return None
-    if padding != "EXPLICIT":
-        (before,), (after,) = rule_pads(padding, (size,), (taps,), (stride,), (dilation,))
-    axis = Axis(size, taps, stride, dilation, before, after)
+    axis = _axis(size, window, padding)
     return axis if axis.outputs > 0 and holds(axis) and axis.meets_input else None
 
 
-def _pads(level: str, reach: int, rng: random.Random) -> tuple[int, int]:
+def _axis(size: int, window: Window, padding: Padding) -> Axis:
+    """A rule as `padding` replaces the window's pads."""
+    taps, stride, dilation, before, after = window
+    if padding != "EXPLICIT":
+        (before,), (after,) = rule_pads(padding, (size,), (taps,), (stride,), (dilation,))
+    return Axis(size, taps, stride, dilation, before, after)
+
+
+def _pads(level: str, taps: int, reach: int, rng: random.Random) -> tuple[int, int]:
+    if level in ("usual_pad", "usual_uneven_pad"):  # Up to half the taps, which any library takes.
+        before, after = (rng.choice((taps // 2, rng.randint(0, taps // 2))) for _ in range(2))
+        return (before, before) if level == "usual_pad" else (before, after)
     half = max(1, reach // 2)
     some = rng.choice((1, half, half, max(1, reach - 1)))
     if level == "no_pad":

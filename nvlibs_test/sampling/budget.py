@@ -15,7 +15,7 @@ P = TypeVar("P", bound=Problem)
 @dataclass(frozen=True)
 class Budget:
     multiply_adds: int
-    nbytes: int  # Of all the case's tensors together.
+    nbytes: int  # The bytes of all the case's tensors together.
 
     def share(self, problem: Problem) -> float:
         """How much of the budget `problem` takes. Above 1 it does not fit."""
@@ -27,7 +27,7 @@ class Budget:
         return _first_within(1, self.share, draw)
 
     def small(self, draw: Callable[[], P], scale: float = 1.0) -> P:
-        """A draw that is quick to run. It is slower only if its corners need it."""
+        """The first of several draws that is quick to run, or else the cheapest."""
 
         def cost(problem: P) -> float:
             return max(self.share(problem) / _SMALL, problem.host_effort / limit)

@@ -58,7 +58,7 @@ def shuffled(values: Iterable[Any], rng: random.Random) -> list[Any]:
 def _combinations(
     factors: Factors, group: tuple[str, ...], rng: random.Random, feasible: Feasible
 ) -> dict[tuple[Hashable, ...], None]:
-    """A dict, because a set's order changes from run to run."""
+    """The group's feasible combinations. They are a dict, since a set's order varies by run."""
     every = itertools.product(*(factors[name] for name in group))
     return dict.fromkeys(shuffled((c for c in every if feasible(dict(zip(group, c)))), rng))
 
@@ -80,8 +80,8 @@ def _best_level(
     ]
 
     def gain(level: Hashable) -> int:
-        trial = {**row, name: level}
-        return sum(key(trial) in left for key, left in settled)
+        extended = {**row, name: level}
+        return sum(key(extended) in left for key, left in settled)
 
     order = levels[:1] if rng.random() < 1 / 3 else ()
     ranked = sorted([*order, *shuffled(levels, rng)], key=gain, reverse=True)

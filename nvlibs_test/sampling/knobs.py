@@ -1,7 +1,7 @@
 """A problem as independent choices, so that any one can be drawn or simplified by itself."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from nvlibs_test.core.arrays import Shape
@@ -12,46 +12,73 @@ from nvlibs_test.core.tensor import Layout, Tensor
 # A knob's name and, if it has one per spatial axis, that axis, counted from the last.
 Key: TypeAlias = tuple[str, int | None]
 
-# The simplest value of each knob that says how large a problem is.
-SIZES = dict.fromkeys(("batch", "channels", "filters", "size", "taps", "outputs"), 1)
-# The simplest value of the others. None for those not listed: the case format's default.
-_FEATURES = {
-    **dict.fromkeys(("rank", "groups", "stride", "dilation"), 1),
-    **dict.fromkeys(("pad", "extra pad", "before", "after", "spare"), 0),
-    **{"type": FLOAT, "layout": "NCHW", "padding": "EXPLICIT", "math": "DEFAULT_MATH"},
-    **{"alpha": 1.0, "beta": 0.0, "activation": "NO_ACTIVATION"},
-    **{"mode": "max", "data": "FINITE_ONLY", "rule": "PER_BIN"},
-    **dict.fromkeys(("input scale", "filter scale", "output scale"), 1.0),
-    **dict.fromkeys(("input zero point", "filter zero point", "output zero point"), 0),
-}
-# Choices that have a simpler neighbour besides the simplest.
-_HALFWAY = {
-    "SAME_LOWER": "SAME",
-    "RELU6": "RELU",
-    "avg_exclude_pad": "avg_include_pad",
-    "INFINITIES_AND_NAN": "INFINITIES",
-}
 _TRY_ALL_UP_TO = 20
 
 
-def simplest(name: str) -> Any:
-    return SIZES.get(name, _FEATURES.get(name))
+@dataclass(frozen=True)
+class Knob:
+    """What shrinking needs to know about one choice."""
+
+    simplest: Any = None  # None stands for the case format's default, or for False.
+    is_size: bool = False  # Whether it says how large the problem is, and not what kind it is.
+    # Whether it acts before or after a kernel's loops. Few faults need such a knob, so shrinking
+    # first tries to reset all of them at once.
+    is_peripheral: bool = False
+    # For a named value, a simpler one to try if the simplest does not fail.
+    halfway: Mapping[str, str] = field(default_factory=dict)
+
+
+SIZE = Knob(1, is_size=True)
+PERIPHERAL = Knob(is_peripheral=True)
+_UNDECLARED = Knob()
+# The knobs that are not particular to one operation. An operation declares its own in its
+# `search.py`, with `Knobs.declaring`.
+_COMMON = {
+    **dict.fromkeys(("batch", "channels", "size"), SIZE),
+    "rank": Knob(1),
+    "type": Knob(FLOAT),
+    "layout": Knob("NCHW"),
+    "output layout": PERIPHERAL,
+    "alpha": Knob(1.0, is_peripheral=True),
+    "beta": Knob(0.0, is_peripheral=True),
+    # The knobs of a sliding window.
+    **dict.fromkeys(("taps", "outputs"), SIZE),
+    **dict.fromkeys(("stride", "dilation"), Knob(1)),
+    **dict.fromkeys(("pad", "extra pad", "before", "after", "spare"), Knob(0)),
+    "padding": Knob("EXPLICIT", is_peripheral=True, halfway={"SAME_LOWER": "SAME"}),
+}
 
 
 class Knobs(dict[Key, Any]):
     """Holds only the knobs that are away from their simplest value."""
 
+    def __init__(self, declared: Mapping[str, Knob] = _COMMON) -> None:
+        super().__init__()
+        self._declared = declared
+
     def __missing__(self, key: Key) -> Any:
-        return simplest(key[0])
+        return self.knob(key).simplest
+
+    def declaring(self, own: Mapping[str, Knob]) -> "Knobs":
+        """A copy that also knows an operation's own knobs. Call it before setting them."""
+        return Knobs({**self._declared, **own}).turned(self)
+
+    def knob(self, key: Key) -> Knob:
+        return self._declared.get(key[0], _UNDECLARED)
 
     def of(self, name: str, axis: int | None = None) -> Any:
         return self[name, axis]
 
     def turned(self, changes: Mapping[Key, Any]) -> "Knobs":
-        merged = {**self, **changes}
-        return Knobs({key: value for key, value in merged.items() if not _is_simplest(key, value)})
+        """A copy with these values."""
+        copy = Knobs(self._declared)
+        for key, value in {**self, **changes}.items():
+            if not _is_simplest(self.knob(key), value):
+                copy[key] = value
+        return copy
 
     def named(self, values: Mapping[str, Any], axis: int | None = None) -> "Knobs":
+        """A copy with these values, for one spatial axis if `axis` is given."""
         return self.turned({(name, axis): value for name, value in values.items()})
 
     def axes(self) -> list[int]:
@@ -72,9 +99,10 @@ class View(NamedTuple):
 
 @dataclass(frozen=True)
 class Gaps:
-    """Explicit strides in a form that outlives a change of shape.
+    """Explicit strides, in a form that still applies when the shape changes.
 
-    Each axis ("N", "C" or a spatial one), innermost first, has its stride's excess over packed.
+    It lists the axes ("N", "C" or a spatial one) from the innermost, each with the amount by which
+    its stride exceeds the packed one.
     """
 
     axes: tuple[tuple[str | int, int], ...]
@@ -115,13 +143,16 @@ def _tensor(shape: Shape, dtype: DType, layout: Layout | Gaps, knobs: Knobs) -> 
 
 
 def unless(value: Any, default: Any) -> Any:
-    """None where a value only follows from another knob, so that it goes on following."""
+    """None if `value` is the default that another knob gives, so that it changes with that one."""
     return None if value == default else value
 
 
-def simpler_values(key: Key, value: Any) -> Iterator[Any]:
-    """The simplest first. Faults are not monotone in a size, so these are many."""
-    base = simplest(key[0])
+def simpler_values(knob: Knob, value: Any) -> Iterator[Any]:
+    """The values to try in place of `value`, simplest first.
+
+    A size gets many, since a fault may show at 17 and at 33 but not between them.
+    """
+    base = knob.simplest
     yield base
     if isinstance(value, Gaps):
         yield from ("NHWC", "NCHW")
@@ -129,19 +160,19 @@ def simpler_values(key: Key, value: Any) -> Iterator[Any]:
         for i, (name, gap) in enumerate(value.axes):
             for less in _between(0, gap):
                 yield Gaps((*value.axes[:i], (name, less), *value.axes[i + 1 :]))
-    elif isinstance(value, str) and value in _HALFWAY:
-        yield _HALFWAY[value]
+    elif isinstance(value, str) and value in knob.halfway:
+        yield knob.halfway[value]
     elif type(value) is int:
         yield from _between(base or 0, value)
 
 
-def effort(key: Key, value: Any) -> int:
+def effort(knob: Knob, value: Any) -> int:
     """How far a value lies from the simplest. Every value of `simpler_values` has less."""
     if isinstance(value, Gaps):
         return 2 + sum(abs(gap) for _, gap in value.axes)
     if isinstance(value, str):
-        return 1 + (value in _HALFWAY)
-    return abs(value - (simplest(key[0]) or 0)) if type(value) is int else 1
+        return 1 + (value in knob.halfway)
+    return abs(value - (knob.simplest or 0)) if type(value) is int else 1
 
 
 def trait(key: Key, value: Any) -> str:
@@ -154,14 +185,14 @@ def trait(key: Key, value: Any) -> str:
     return f"negative {name}" if name == "pad" and value < 0 else name
 
 
-def _is_simplest(key: Key, value: Any) -> bool:
-    base: DType | None = simplest(key[0])
+def _is_simplest(knob: Knob, value: Any) -> bool:
+    base: DType | None = knob.simplest
     # NumPy takes None for float64, so a dtype must not be compared with it.
     return value is None or value is False or (base is not None and value == base)
 
 
 def _between(base: int, value: int) -> list[int]:
-    """From `base` towards `value`: all near `base`, then what suits tiles and bisection."""
+    """Integers from `base` towards `value`: all small ones, then those around powers of two."""
     size = abs(value)
     powers = [1 << bit for bit in range(size.bit_length())]
     found = set(range(_TRY_ALL_UP_TO))

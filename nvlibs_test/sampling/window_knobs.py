@@ -1,4 +1,4 @@
-"""Between the knobs of a sliding window and its axes."""
+"""Converts between a sliding window's axes and its knobs."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol

@@ -6,7 +6,7 @@ from typing import Any
 from nvlibs_test.core.window import Axis, Padding
 from nvlibs_test.schema import nvlibs_test_pb2 as pb
 
-# A rule and pads are two ways to say one thing, so a test config's drops the other from its base.
+# A padding rule and explicit pads are alternatives, so stating one drops the other from the base.
 PADDING_DISPLACES = {
     "padding": ("pad", "pad_after"),
     "pad": ("padding",),

@@ -9,20 +9,22 @@ from typing import Any
 from nvlibs_test.core.errors import InvalidProblem
 from nvlibs_test.core.item import Item
 from nvlibs_test.ops.registry import SEARCHABLE
-from nvlibs_test.sampling.knobs import SIZES, Key, View, effort, simpler_values, simplest, trait
+from nvlibs_test.sampling.knobs import Key, View, effort, simpler_values, trait
 
 _KEPT_SHARES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
-# What a kernel does before or after its loops, where few faults are.
-_TRIMMINGS = ("flip", "alpha", "beta", "math", "bias", "activation", "padding", "output layout")
-_TRIMMING_WORDS = ("scale", "zero point")
 
 
 def complexity(item: Item) -> tuple[int, int, int, int]:
     """What shrinking lowers: the features, then their size, then the size of the tensors."""
-    efforts: dict[bool, list[int]] = {False: [1] * len(_extras(item)), True: []}
-    for key, value in _views(item)[0].knobs.items():
-        efforts[key[0] in SIZES].append(effort(key, value))
-    return len(efforts[False]), sum(efforts[False]), sum(efforts[True]), len(efforts[True])
+    knobs = _views(item)[0].knobs
+    features, sizes = [1 for _ in _extras(item)], []
+    for key, value in knobs.items():
+        knob = knobs.knob(key)
+        if knob.is_size:
+            sizes.append(effort(knob, value))
+        else:
+            features.append(effort(knob, value))
+    return len(features), sum(features), sum(sizes), len(sizes)
 
 
 def traits(item: Item) -> frozenset[str]:
@@ -32,50 +34,47 @@ def traits(item: Item) -> frozenset[str]:
 
 
 def leaps(item: Item, rng: Random, tries: int) -> Iterator[Item]:
-    """Many knobs at once. Few of these still fail, but one that does saves many steps."""
+    """Simplifies many knobs at once. Few such items still fail, but one saves many steps."""
     views = _views(item)
     bare = dataclasses.replace(item, values=None, workspace_limit=None)
-    trimmed = {
-        key: simplest(key[0])
-        for key in views[0].knobs
-        if key[0] in _TRIMMINGS or any(word in key[0] for word in _TRIMMING_WORDS)
-    }
-    if len(trimmed) > 1:
-        yield from _built(bare, views[0], trimmed)
+    knobs = views[0].knobs
+    peripheral = {key: knobs.knob(key).simplest for key in knobs if knobs.knob(key).is_peripheral}
+    if len(peripheral) > 1:
+        yield from _built(bare, views[0], peripheral)
     for share, _ in itertools.product(_KEPT_SHARES, range(tries)):
         view = rng.choice(views)
         changes = {}
         for key, value in view.knobs.items():
             if rng.random() > share:
-                lower = list(simpler_values(key, value))
+                lower = list(simpler_values(view.knobs.knob(key), value))
                 changes[key] = lower[0] if rng.random() < 0.7 else rng.choice(lower)
         yield from _built(item if rng.random() < share else bare, view, changes)
 
 
 def steps(item: Item) -> Iterator[Item]:
-    """One knob at a time, or one whole axis."""
+    """Simplifies one knob at a time, or drops one whole axis."""
     for name in _extras(item):
         yield dataclasses.replace(item, **{name: None})  # type: ignore[arg-type]
     views = _views(item)
     knobs = views[0].knobs
     for axis in knobs.axes():
-        dropped = {key: simplest(key[0]) for key in knobs if key[1] == axis}
+        dropped = {key: knobs.knob(key).simplest for key in knobs if key[1] == axis}
         yield from _built(item, views[0], {**dropped, ("rank", None): max(1, knobs.of("rank") - 1)})
         yield from _built(item, views[0], dropped)
     for view in views:
         for key in view.knobs:
-            yield from _built(item, view, {key: simplest(key[0])})
+            yield from _built(item, view, {key: view.knobs.knob(key).simplest})
     for view in views:
         for key, value in view.knobs.items():
-            for lower in simpler_values(key, value):
+            for lower in simpler_values(view.knobs.knob(key), value):
                 yield from _built(item, view, {key: lower})
 
 
 def paired_steps(item: Item) -> Iterator[Item]:
-    """Two knobs together, for a fault that needs them equal or in proportion."""
+    """Simplifies two knobs together, for a fault that needs them equal or in proportion."""
     for view in _views(item):
         for pair in itertools.combinations(view.knobs, 2):
-            ladders = [list(simpler_values(key, view.knobs[key])) for key in pair]
+            ladders = [list(simpler_values(view.knobs.knob(key), view.knobs[key])) for key in pair]
             near = [[*ladder[:3], ladder[-1]] for ladder in ladders]
             for values in (*itertools.product(*near), *zip(*ladders)):
                 yield from _built(item, view, dict(zip(pair, values)))
@@ -86,7 +85,7 @@ def _views(item: Item) -> list[View]:
 
 
 def _extras(item: Item) -> list[str]:
-    """A stated `tolerance` is not among them, since it says what failing means."""
+    """The item's settings that may be dropped. `tolerance` may not: it defines the failure."""
     return [name for name in ("values", "workspace_limit") if getattr(item, name) is not None]
 
 

@@ -1,4 +1,4 @@
-"""Checks many throwaway cases quickly, and says in what way each fails."""
+"""Checks many short-lived cases quickly, and says in what way each fails."""
 
 import dataclasses
 import math
@@ -17,13 +17,13 @@ Patience: TypeAlias = Literal["glance", "look", "proof"]
 
 WRONG, UNWRITTEN = "wrong values", "unwritten elements"
 CRASH, HANG, ERROR = "crash", "hang", "error"
-# A read of stray memory fails any of the first five checks, by what happens to lie there.
+# The first five checks count as one kind, since a read of stray memory can fail any of them.
 _KINDS = {
     **dict.fromkeys(("rounding", "exact", "tolerance", "stray_read", "determinism"), WRONG),
     **{"unwritten": UNWRITTEN, "crash": CRASH, "timeout": HANG, "shape": "wrong shape"},
 }
 _COSTS_A_WORKER = ("crash", "timeout", "stray_write")
-_CHECKS_PER_WORKER = 300  # About as many small checks take as long as starting a worker.
+_CHECKS_PER_WORKER = 300  # Starting a worker takes about as long as this many small checks.
 # After how many seconds a small call is taken to hang. "proof" leaves it to the real timeout.
 # A first call may load half a library, so only cases like one that hung get the shortest.
 _PATIENCE = {"glance": 1.0, "look": 8.0, "proof": None}
@@ -42,7 +42,7 @@ class Failure:
 
     @property
     def way(self) -> tuple[str, str]:
-        """Equal for failures of one kind, and for errors only if their words are too."""
+        """Equal for two failures of one kind. Two errors must also have the same words."""
         words = self.row.reason.partition("\n")[0] if self.kind == ERROR else ""
         return self.kind, " ".join(re.findall(r"\b[^\W\d]{2,}\b", words))
 
@@ -58,7 +58,7 @@ class Failure:
 
 
 class SearchClient(WorkerClient):
-    """A client that suspects a hang early, for as long as it is `hasty`."""
+    """A client that reports a hang before the real timeout, until `hasty` is switched off."""
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -72,7 +72,7 @@ class SearchClient(WorkerClient):
         return list(self.run(_operations))
 
     def rows(self, item: Item, algo: str = NO_ALGORITHM, patience: Patience = "look") -> list[Row]:
-        """Those of `algo` alone, if one is named."""
+        """The item's rows, or only those of `algo` if one is named."""
         timeout = self.settings.timeout
         if self.hasty and (seconds := _PATIENCE[patience]):
             seconds += item.problem.multiply_adds / _MULTIPLY_ADDS_PER_SECOND
@@ -81,7 +81,7 @@ class SearchClient(WorkerClient):
         for row in self.results(dataclasses.replace(item, algo=algo) if named else item, timeout):
             rows.append(row)
             if named and row.outcome in ("crashed", "timeout"):
-                break  # Or a new worker would start, only to find nothing left to do.
+                break  # Going on would start a new worker with nothing left to do.
         self.cost += 1 + _CHECKS_PER_WORKER * sum(row.check in _COSTS_A_WORKER for row in rows)
         return [row for row in rows if row.algo == algo or not named]
 

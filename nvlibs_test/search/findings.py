@@ -18,10 +18,11 @@ from nvlibs_test.search.shrinking import Finding, Shrinker
 
 
 class Findings:
-    def __init__(self, prober: SearchClient) -> None:
-        self._prober = prober
+    def __init__(self, client: SearchClient) -> None:
+        self._client = client
         self.found: list[Finding] = []
-        self._latest: list[tuple[Item, Finding]] = []  # What the last item's failures came to.
+        # The finding that each failure of the latest item was assigned to.
+        self._latest: list[tuple[Item, Finding]] = []
 
     def add(
         self,
@@ -35,8 +36,9 @@ class Findings:
         if any(self._shares(failure, finding) for _, finding in self._latest):
             return None
         earlier, finding = list(self.found), Finding(failure, origin)
-        self.found.append(finding)  # Already, so that an interruption keeps it.
-        shrinker = Shrinker(self._prober, finding, report)
+        # It is listed before shrinking, so that an interruption keeps it.
+        self.found.append(finding)
+        shrinker = Shrinker(self._client, finding, report)
         shrinker.shrink(seconds)
         twin = next((other for other in earlier if _are_twins(finding, other)), None)
         if twin and (twin.minimal or complexity(finding.failure.item) >= _size(twin)):
@@ -48,7 +50,7 @@ class Findings:
         if not shrinker.confirm():
             self.found.pop()
             # The call was only slow. Given its time, it may fail in another way.
-            rows = self._prober.rows(failure.item, failure.row.algo, "proof")
+            rows = self._client.rows(failure.item, failure.row.algo, "proof")
             others = [f for f in failures(failure.item, rows) if f.kind != HANG]
             return self.add(others[0], origin, seconds, report) if others else None
         self._latest.append((failure.item, finding))
@@ -70,20 +72,20 @@ class Findings:
         if failure.way != smallest.way:
             return False
         if algo not in finding.also:
-            there = self._prober.failure(smallest.item, algo)
+            there = self._client.failure(smallest.item, algo)
             if not there or there.way != smallest.way:
                 return False
             finding.also.append(algo)
         return True
 
     def text(self, title: str) -> str:
-        settings = self._prober.settings
+        settings = self._client.settings
         variables = [
             f"{v}={shlex.quote(os.environ[v])}" for v in STEERING_VARIABLES if v in os.environ
         ]
         header = [
             title,
-            describe_backend(environment(settings, self._prober.environment)),
+            describe_backend(environment(settings, self._client.environment)),
             " ".join(
                 [
                     "rerun:",
@@ -121,12 +123,12 @@ def _size(finding: Finding) -> tuple[int, ...]:
 
 
 def _features(item: Item) -> frozenset[str]:
-    """A fault that needs two axes mostly shows on three as well."""
+    """The item's traits without its rank, since a fault on two axes mostly shows on three too."""
     return frozenset(name for name in traits(item) if not name.startswith("rank"))
 
 
 def _are_twins(new: Finding, old: Finding) -> bool:
-    """Equal traits, but for those that an unfinished search may have left over."""
+    """Whether both have the same traits, apart from any that unfinished shrinking left over."""
     if not _covers(old, new.failure):
         return False
     ours, theirs = traits(new.failure.item), traits(old.failure.item)

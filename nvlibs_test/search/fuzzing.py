@@ -22,7 +22,8 @@ _LIMITS = {2e5: 6, 2e6: 3.7, 4e7: 0.3}
 _MULTIPLY_ADDS_PER_ELEMENT = 40  # Filling and comparing an element costs about as much.
 _SHRINK_SECONDS = 45.0
 _OVERTIME_SECONDS = 10.0  # For shrinking a failure that comes as the time runs out.
-_LOOKALIKE_SHARE = 0.25  # Of all work. Beyond it, a failure that looks known is only counted.
+# Once shrinking has taken this share of all work, a failure that looks known is only counted.
+_LOOKALIKE_SHARE = 0.25
 _PROGRESS_SECONDS = 5.0
 
 
@@ -44,9 +45,9 @@ def draw(seed: int, number: int, operations: Sequence[str]) -> Item:
 
 
 class Fuzzer:
-    def __init__(self, prober: SearchClient, seed: int, say: Callable[[str], None]) -> None:
-        self._prober, self._seed, self._say = prober, seed, say
-        self.findings = Findings(prober)
+    def __init__(self, client: SearchClient, seed: int, say: Callable[[str], None]) -> None:
+        self._client, self._seed, self._say = client, seed, say
+        self.findings = Findings(client)
         self.drawn = self.checked = self.failed = 0
         self.refusals: Counter[str] = Counter()
         self._start = time.monotonic()
@@ -57,7 +58,7 @@ class Fuzzer:
         reported = self._start
         for number in itertools.islice(itertools.count(1), cases):
             item = draw(self._seed, number, operations)
-            rows = self._prober.rows(item)
+            rows = self._client.rows(item)
             failed = failures(item, rows)
             self.drawn += 1
             self.checked += any(row.outcome in CHECKED for row in rows)
@@ -79,8 +80,8 @@ class Fuzzer:
         )
 
     def _follow_up(self, failure: Failure, deadline: float) -> bool:
-        """False if a suspected hang was only a slow call."""
-        known, before = self.findings.lookalike(failure), self._prober.cost
+        """Shrinks or counts a failure. Returns False if a suspected hang was only a slow call."""
+        known, before = self.findings.lookalike(failure), self._client.cost
         if known and self._shrinking_cost > _LOOKALIKE_SHARE * before:
             known.lookalikes += 1
             return True
@@ -89,7 +90,7 @@ class Fuzzer:
         left = max(0, deadline - time.monotonic()) + _OVERTIME_SECONDS
         explained = self._explained()
         finding = self.findings.add(failure, failure.item.id, min(_SHRINK_SECONDS, left))
-        self._shrinking_cost += self._prober.cost - before
+        self._shrinking_cost += self._client.cost - before
         if finding:
             problem = printable(finding.failure.item.problem.describe())
             self._say(f"finding {len(self.findings.found)}: {headline(finding.failure)}: {problem}")

@@ -9,12 +9,14 @@ from nvlibs_test.core.item import Item
 from nvlibs_test.search import candidates
 from nvlibs_test.search.client import HANG, UNWRITTEN, WRONG, Failure, Patience, SearchClient
 
-_RERUNS = 4  # Of a failure that comes and goes, before a case counts as passing.
-# A loss of precision fades as sums get shorter. Stopping here keeps the minimal case convincing.
+_RERUNS = 4  # If a failure comes and goes, a case must pass this many times to count as passing.
+# A loss of precision fades as sums get shorter, so a smaller case must still miss its tolerance by
+# this factor.
 _MARGIN = 2.0
-# A case that passes costs milliseconds. One that costs a worker is worth many more of those.
+# How many leaps to try, by whether a failure costs a new worker. If it does, many bold tries are
+# cheaper than many small steps.
 _LEAPS = {False: 2, True: 25}
-_HANG_SHARE = 0.45  # Of the time, which leaves the rest for proving the hang.
+_HANG_SHARE = 0.45  # A hang is shrunk for this share of the time. The rest is for confirming it.
 
 
 @dataclass(eq=False)
@@ -33,15 +35,15 @@ class Finding:
 class Shrinker:
     def __init__(
         self,
-        prober: SearchClient,
+        client: SearchClient,
         finding: Finding,
         report: Callable[[Failure], None] = lambda _: None,
     ) -> None:
-        self._prober, self._finding, self._report = prober, finding, report
+        self._client, self._finding, self._report = client, finding, report
         self._first = finding.failure
         self._path = [self._first]
         self._ways = {self._first.way}
-        self._attempts = 1
+        self._tries = 1
         self._tried: set[Item] = set()
 
     def shrink(self, seconds: float) -> None:
@@ -66,14 +68,14 @@ class Shrinker:
         """
         finding, path = self._finding, self._path
         for index in dict.fromkeys((len(path) - 1, max(0, len(path) - 2), len(path) // 2, 0)):
-            self._prober.start_afresh()
+            self._client.start_afresh()
             if again := self._fails(path[index].item, _RERUNS, "proof"):
                 finding.failure, finding.alone = again, True
                 finding.minimal &= index == len(path) - 1
                 return True
         finding.alone = False
-        if self._first.kind == HANG and self._prober.hasty:
-            self._prober.hasty = False  # The kernel is slow, or compiles as it goes.
+        if self._first.kind == HANG and self._client.hasty:
+            self._client.hasty = False  # The kernel is slow, or compiles as it goes.
             return False
         return True
 
@@ -81,11 +83,11 @@ class Shrinker:
         """Learns whether the failure comes every time, and in which other ways it shows."""
         first, seen = self._first, []
         for _ in range(_RERUNS):
-            seen.append(self._prober.failure(first.item, first.row.algo))
+            seen.append(self._client.failure(first.item, first.row.algo))
             if seen[-1] and (first.costly or seen[-1].costly):
                 break
         self._ways |= {failure.way for failure in seen if failure}
-        self._attempts = 1 if all(seen) else _RERUNS
+        self._tries = 1 if all(seen) else _RERUNS
         return any(seen)
 
     def _advance(self, move: Callable[[Item], Iterable[Item]], deadline: float) -> bool:
@@ -98,7 +100,7 @@ class Shrinker:
             if item in self._tried or candidates.complexity(item) >= limit:
                 continue
             self._tried.add(item)
-            failure = self._fails(item, self._attempts, patience)
+            failure = self._fails(item, self._tries, patience)
             if failure and failure.margin >= min(_MARGIN, self._first.margin):
                 self._path.append(failure)
                 self._finding.failure = failure
@@ -106,14 +108,15 @@ class Shrinker:
                 return True
         return False
 
-    def _fails(self, item: Item, attempts: int, patience: Patience) -> Failure | None:
-        for _ in range(attempts):
-            failure = self._prober.failure(item, self._first.row.algo, patience)
+    def _fails(self, item: Item, tries: int, patience: Patience) -> Failure | None:
+        for _ in range(tries):
+            failure = self._client.failure(item, self._first.row.algo, patience)
             if failure:
                 return failure if self._same_way(failure) else None
         return None
 
     def _same_way(self, failure: Failure) -> bool:
-        # Under a beta the result starts as numbers, so an unwritten element is just a wrong one.
-        hidden = self._first.kind == WRONG and bool(getattr(self._first.item.problem, "beta", 0))
+        # If the result starts as numbers and not as poison, an unwritten element shows as a wrong
+        # one.
+        hidden = self._first.kind == WRONG and self._first.item.problem.reads_old_result
         return failure.way in self._ways or (hidden and failure.kind == UNWRITTEN)

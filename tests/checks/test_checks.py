@@ -1,35 +1,25 @@
 """Each planted fault fails, for the right cause."""
 
 import dataclasses
-import itertools
 
 import numpy as np
 import pytest
 
-from nvlibs_test import Algorithm, Backend, Numerics, tensor_data_equal
+from nvlibs_test import Algorithm, Backend, Numerics
 from nvlibs_test.backends.embedded.backend import NumpyBackend
 from nvlibs_test.checks.engine import CheckEngine
 from nvlibs_test.checks.memory import HOST
-from nvlibs_test.core.element_types import BFLOAT16, DOUBLE, FLOAT, HALF
+from nvlibs_test.core.element_types import BFLOAT16, HALF
 from nvlibs_test.core.item import Item
 from nvlibs_test.core.settings import Settings
 from nvlibs_test.core.tensor import Tensor
 from nvlibs_test.numerics import compare
-from nvlibs_test.numerics.data import Uniform, fill, generator
-from nvlibs_test.numerics.passes import Block
-from nvlibs_test.numerics.upstream import upstream_tolerance
 from nvlibs_test.ops.conv.problem import ConvProblem
 from tests.support import faulty_kernels
+from tests.support.conv_problems import conv
 from tests.support.running import check
 from tools import honest_kernels as honest
 from tools.random_problems import TYPES
-
-
-def conv(dtype=FLOAT, channels=8, layout="NCHW", size=6, **arguments):
-    x = Tensor.build((2, channels, size, size), dtype, layout)
-    w = Tensor.build((6, channels // arguments.get("groups", 1), 3, 3), dtype)
-    return ConvProblem.build(x, w, **arguments)
-
 
 GAPPED = conv(layout=(600, 72, 12, 2), y_layout=(200, 32, 8, 2))
 FAULTS = [
@@ -236,20 +226,6 @@ def test_a_result_too_large_to_keep_is_judged_alike(monkeypatch):
         assert dataclasses.replace(again, seconds=row.seconds) == row
 
 
-@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
-def test_a_blocks_pieces_cover_it_once_in_memory_order(order):
-    values = np.arange(60.0).reshape(3, 4, 5).transpose(order)
-    box = tuple(slice(start, start + size) for start, size in zip((1, 2, 3), values.shape))
-    wanted, covered = np.zeros((2, 8, 8, 8))
-    wanted[box] = values + 1
-    pieces = list(Block(box, values, values + 1).pieces(11))
-    for piece in pieces:
-        covered[piece.box] += piece.magnitudes
-    assert (covered == wanted).all()
-    assert max(piece.values.size for piece in pieces) <= 11
-    assert [value for piece in pieces for value in piece.values.ravel("K")] == list(range(60))
-
-
 @pytest.mark.parametrize("error", [1, np.nan])
 @pytest.mark.parametrize("direction", ["fwd", "bwd_data", "bwd_filter"])
 def test_one_wrong_element_is_found_in_any_piece(direction, error, monkeypatch):
@@ -308,46 +284,7 @@ def test_a_named_algorithm_that_is_refused_is_not_replaced():
     ]
 
 
-def test_upstream_mode_misses_zeros_in_half_as_upstream_does():
-    (row,) = check(faulty_kernels.zeros, conv(HALF), tolerance="upstream")
-    assert (row.outcome, row.tolerance, row.exact) == ("passed", 10, None)
-    assert check(faulty_kernels.zeros, conv(), tolerance="upstream")[0].check == "tolerance"
-
-
-@pytest.mark.parametrize(
-    ("problem", "algorithm", "tolerance"),
-    [
-        (conv(), "CONVOLUTION_FWD_ALGO_GEMM", 1e-4),
-        (conv(), "CONVOLUTION_BWD_DATA_ALGO_0", 1e-5),
-        (conv(DOUBLE), "CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD_NONFUSED", 1e-10),
-        (conv(HALF, math_type="TENSOR_OP_MATH"), "CONVOLUTION_FWD_ALGO_FFT", 0.1),
-        (conv(BFLOAT16), "fft", 10),
-    ],
-)
-def test_upstream_tolerances(problem, algorithm, tolerance):
-    assert upstream_tolerance(algorithm, problem.w.dtype, problem.math_type) == pytest.approx(
-        tolerance
-    )
-
-
 def test_a_stated_tolerance_replaces_both_passes():
     (loose,) = check(faulty_kernels.tf32_inputs, Item(conv(), tolerance=1e-2))
     assert (loose.outcome, loose.tolerance, loose.exact) == ("passed", 1e-2, None)
     assert check(faulty_kernels.honest, Item(conv(), tolerance=0))[0].check == "tolerance"
-
-
-def test_tensor_data_equal():
-    assert tensor_data_equal([1, 3], [1, 4], 0.2)
-    unequal = tensor_data_equal([1, 3], [1, 4], 0.19)
-    assert (bool(unequal), unequal.count, unequal.distance) == (False, 1, 0.2)
-    assert "[1]: 3 vs 4, distance 0.2" in str(unequal)
-    assert not tensor_data_equal([np.nan], [np.nan], 10)
-    assert len(str(tensor_data_equal(np.zeros(20), np.arange(20), 0)).split("\n")) == 1 + 8
-
-
-@pytest.mark.parametrize(("dtype", "bits"), [(np.float32, 24), (np.float64, 53)])
-def test_random_data_fills_the_mantissa(dtype, bits):
-    fill(values := np.empty((1, 1, 4001), dtype), Uniform(-1, 1), generator(0, []))
-    last_bits = np.frexp(values)[0] * 2.0**bits % 2
-    assert 0.45 < last_bits.mean() < 0.55
-    assert -1 <= values.min() < -0.99 < 0.99 < values.max() <= 1

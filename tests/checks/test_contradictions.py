@@ -3,7 +3,7 @@
 import pytest
 
 from nvlibs_test import Algorithm, Backend
-from tests.checks.test_wider_numerics import direct, drops_a_product, layer
+from tests.support.conv_kernels import direct, drops_a_product, layer
 from tests.support.running import check
 
 

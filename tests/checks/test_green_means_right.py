@@ -1,7 +1,5 @@
 """A row passes only on a check that could have failed, and a failure hides no other."""
 
-import itertools
-
 import numpy as np
 import pytest
 
@@ -15,11 +13,10 @@ from nvlibs_test.core.element_types import FLOAT, HALF, INT8, UINT8
 from nvlibs_test.core.item import Item
 from nvlibs_test.core.settings import Settings
 from nvlibs_test.core.tensor import Tensor
-from nvlibs_test.core.window import Axis
 from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.ops.pool.problem import PoolProblem
 from nvlibs_test.ops.quantized_conv.problem import Quantization, QuantizedConvProblem
-from tests.checks.test_wider_numerics import direct, drops_a_product, layer
+from tests.support.conv_kernels import direct, drops_a_product, layer
 from tests.support.running import case, check, run_command
 
 
@@ -104,22 +101,11 @@ def test_zeros_fail_every_shipped_case(name):
     items = load_file(suite_path(name)).items
     weak = {item.label for item in items if what_would_pass(item)}
     assert weak == (WEAK_ON_PURPOSE if name == "regressions" else set())
-    harness = CheckEngine(Settings(), Declared(zeros))
+    engine = CheckEngine(Settings(), Declared(zeros))
     small = [i for i in items if i.problem.multiply_adds + i.problem.result.size < 1 << 18]
     for item in small[:: 1 + len(small) // 60]:
-        (row,) = harness.check(item)
+        (row,) = engine.check(item)
         assert row.outcome in (("failed", "unsupported") if item.label in weak else ("failed",))
-
-
-def test_an_axis_knows_whether_a_tap_reads_the_input():
-    small, pads = range(1, 4), range(-2, 5)
-    for axis in itertools.starmap(Axis, itertools.product(small, small, small, small, pads, pads)):
-        reads = (
-            output * axis.stride + tap * axis.dilation - axis.before
-            for output in range(axis.outputs)
-            for tap in range(axis.taps)
-        )
-        assert axis.meets_input == any(0 <= at < axis.size for at in reads), axis
 
 
 LOOSE = {

@@ -5,8 +5,6 @@ import dataclasses
 import numpy as np
 import pytest
 
-from nvlibs_test import Backend
-from nvlibs_test.backends import emulation
 from nvlibs_test.backends.embedded.backend import NumpyBackend
 from nvlibs_test.backends.hidden_engine import cudnn_algorithm
 from nvlibs_test.cases.loader import load_file, suite_path
@@ -14,45 +12,10 @@ from nvlibs_test.core.element_types import BFLOAT16, DOUBLE, FLOAT, HALF
 from nvlibs_test.core.tensor import Tensor
 from nvlibs_test.numerics.passes import Criteria
 from nvlibs_test.ops.conv.passes import passes as conv_passes
-from nvlibs_test.ops.conv.problem import ConvProblem
-from nvlibs_test.ops.conv.reference import convolve
 from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
+from tests.support.conv_kernels import Hidden, direct, drops_a_product, layer, sums
 from tests.support.running import check
 from tools import honest_kernels as honest
-
-
-def layer(taps=3, direction="fwd", dtype=FLOAT, batch=2, channels=16, **rest):
-    x = Tensor.build((batch, channels, 12, 12), dtype)
-    w = Tensor.build((8, channels, taps, taps), dtype)
-    return ConvProblem.build(x, w, direction, pad=(taps // 2,) * 2, **rest)
-
-
-class Hidden(Backend):
-    operations = ("conv", "fused_conv")
-
-    def __init__(self, kernel):
-        self._kernel = kernel
-
-    def algorithms(self, problem):
-        return [cudnn_algorithm("default", getattr(problem, "conv", problem))]
-
-    def run(self, call, algorithm):
-        self._kernel(call)
-
-
-def sums(problem, **arrays):
-    result = np.zeros(problem.result.shape)
-    for box, values in convolve(problem, arrays):
-        result[box] = values
-    return result
-
-
-def direct(narrow=lambda values: values, spoil=lambda values: values):
-    def kernel(call):
-        operands = {name: narrow(getattr(call, name)) for name in call.problem.operands}
-        emulation.store(call.result, spoil(sums(call.problem, **operands)))
-
-    return kernel
 
 
 def split_in_half(call):
@@ -107,12 +70,6 @@ def test_an_honest_engine_passes_and_its_row_says_what_it_needed(name, repeat):
     assert row.outcome == "passed", row.reason
     assert row.numerics.get("transform", row.numerics.get("partial_sums")) == needed
     assert bool(row.widened) == bool(needed)
-
-
-def drops_a_product(call):
-    w = call.w.copy()
-    w[0, 0, 0, 0] = 0
-    emulation.store(call.y, sums(call.problem, x=call.x, w=w))
 
 
 def leaves_one_element(values):

@@ -11,19 +11,21 @@ from nvlibs_test.ops.registry import OPERATIONS, SEARCHABLE
 from nvlibs_test.search.candidates import complexity, steps, traits
 from nvlibs_test.search.client import SearchClient
 from nvlibs_test.search.fuzzing import Fuzzer, draw
-from tests.search.test_shrink import KERNELS
+from tests.support import search_kernels
 from tests.support.running import run_command
+
+KERNELS = search_kernels.__file__
 
 
 def fuzzed(backend, cases, operations=("conv",), **settings):
-    with SearchClient(Settings(backend=backend, **{"in_process": True, **settings})) as prober:
-        fuzzer = Fuzzer(prober, 0, lambda line: None)
+    with SearchClient(Settings(backend=backend, **{"in_process": True, **settings})) as client:
+        fuzzer = Fuzzer(client, 0, lambda line: None)
         fuzzer.run(operations, None, cases)
     return fuzzer
 
 
 def test_every_operation_is_searched():
-    # Only a benchmark file can state a transform, so a finding could not be written as a case.
+    # Only a benchmark file can state a layout copy, so a finding could not be written as a case.
     assert SEARCHABLE.keys() == OPERATIONS.keys() - {"transform"}
 
 
@@ -54,6 +56,9 @@ def test_the_corners_are_common():
         "window in padding": lambda p: any(a.before >= a.reach for a in p.axes),
         "filter past image": lambda p: any(a.reach > a.size for a in p.axes),
         "stride past filter": lambda p: any(a.stride > a.reach for a in p.axes),
+        "widest filters": lambda p: any(a.taps > 17 for a in p.axes),
+        "windows that tile": lambda p: any(a.stride == a.taps > 1 for a in p.axes),
+        "uneven pads": lambda p: p.padding == "EXPLICIT" and p.pad_before != p.pad_after,
         "negative pad": lambda p: min(p.pad_before + p.pad_after) < 0,
         "depth multiplier": lambda p: p.w.shape[1] == 1 < p.groups < p.w.shape[0],
         "channel tail": lambda p: p.w.shape[1] > 8 and p.w.shape[1] % 8 == 1,

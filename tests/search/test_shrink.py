@@ -1,17 +1,17 @@
 import dataclasses
-from pathlib import Path
 
 import pytest
 
 from nvlibs_test.cases.loader import load_file, load_text
 from nvlibs_test.core.settings import Settings
-from nvlibs_test.search import client
+from nvlibs_test.search import client as search_client
 from nvlibs_test.search.candidates import traits
 from nvlibs_test.search.client import SearchClient, failures
 from nvlibs_test.search.findings import Findings
+from tests.support import search_kernels
 from tests.support.running import case, items, run_command, run_pytest
 
-KERNELS = Path(__file__).with_name("kernels.py")
+KERNELS = search_kernels.__file__
 CLUTTERED = """
   input { dimension: [3, 42, 9, 11, 3] format: TENSOR_NHWC data_type: DATA_HALF }
   filter { dimension: [42, 14, 3, 2, 5] }
@@ -24,9 +24,9 @@ CLUTTERED = """
 def shrunk(kernel, config=CLUTTERED, seconds=600, **settings):
     (item,) = items(config, "values_lower_bound: -2 values_upper_bound: 2")
     settings = {"backend": f"{KERNELS}:{kernel}", "in_process": True, **settings}
-    with SearchClient(Settings(**settings)) as prober:
-        findings = Findings(prober)
-        first = next(f for _ in range(9) for f in failures(item, prober.rows(item)))
+    with SearchClient(Settings(**settings)) as client:
+        findings = Findings(client)
+        first = next(f for _ in range(9) for f in failures(item, client.rows(item)))
         finding = findings.add(first, "a test", seconds)
     return finding, findings
 
@@ -86,14 +86,14 @@ def test_a_crash_stays_a_crash_and_costs_few_workers(monkeypatch):
 
 
 def test_a_hang_is_proved_under_the_real_timeout(monkeypatch):
-    monkeypatch.setitem(client._PATIENCE, "glance", 0.5)
+    monkeypatch.setitem(search_client._PATIENCE, "glance", 0.5)
     finding, _ = shrunk("hangs", in_process=False, timeout=1.5)
     assert traits(finding.failure.item) == {"groups"}
     assert "within 1.5 seconds" in finding.failure.row.reason
 
 
 def test_a_slow_call_is_no_hang(monkeypatch):
-    monkeypatch.setitem(client._PATIENCE, "look", 0.05)
+    monkeypatch.setitem(search_client._PATIENCE, "look", 0.05)
     finding, findings = shrunk("slow", in_process=False, seconds=0)
     assert finding is None and not findings.found
 

@@ -17,14 +17,14 @@ SETTINGS = Settings(backend="torch", algos=("default", "onednn_pointwise", "qnnp
 @pytest.fixture(scope="module")
 def passing():
     found = {}
-    with SearchClient(SETTINGS) as prober:
+    with SearchClient(SETTINGS) as client:
         for operation in SEARCHABLE:
             drawn = (draw(0, number, [operation]) for number in range(2000))
             small = (i for i in drawn if max(i.problem.x.size, i.problem.y.size) < 100)
             passed = (
-                (failure, torch_script(failure, SETTINGS, prober.environment))
+                (failure, torch_script(failure, SETTINGS, client.environment))
                 for item in small
-                for failure in (Failure(item, row) for row in prober.rows(item))
+                for failure in (Failure(item, row) for row in client.rows(item))
                 if failure.row.outcome == "passed"
             )
             found[operation] = list(itertools.islice(passed, 25))
@@ -70,10 +70,10 @@ def test_a_script_makes_the_call_that_the_adapter_makes(passing, operation):
             return function(*args, **kwargs or {})
 
     compared = 0
-    with SearchClient(Settings(backend="torch", in_process=True)) as prober:
+    with SearchClient(Settings(backend="torch", in_process=True)) as client:
         for failure, script in passing[operation]:
             with Spy() as adapter:
-                prober.rows(failure.item, failure.row.algo)
+                client.rows(failure.item, failure.row.algo)
             with Spy() as standalone:
                 status(script)
             assert standalone.calls[:2] == adapter.calls[:2], script

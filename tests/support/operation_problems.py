@@ -18,7 +18,7 @@ from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
 from nvlibs_test.ops.pool import definition as pool_definition
 from nvlibs_test.ops.pool.problem import POOL_DIRECTIONS, PoolProblem
 from nvlibs_test.ops.quantized_conv.problem import Quantization, QuantizedConvProblem
-from tools.random_problems import BOUNDS, TYPES, _layout, random_problem
+from tools.random_problems import BOUNDS, TYPES, random_layout, random_problem
 
 MODES = ("max", "avg_include_pad", "avg_exclude_pad")
 ACTIVATIONS = ("NO_ACTIVATION", "RELU", "RELU6")
@@ -43,7 +43,7 @@ def _pooling(rng, size, types):
     shape = (rng.randint(1, 2), rng.randint(1, 5), *sizes)
     special = ("FINITE_ONLY", "INFINITIES", "INFINITIES_AND_NAN")
     return rank, {
-        "x": Tensor.build(shape, rng.choice(types), _layout(rng, shape)),
+        "x": Tensor.build(shape, rng.choice(types), random_layout(rng, shape)),
         "direction": rng.choice(POOL_DIRECTIONS),
         "mode": mode,
         "non_finite": rng.choice(special) if mode == "max" else "FINITE_ONLY",
@@ -51,7 +51,7 @@ def _pooling(rng, size, types):
 
 
 def _with_output_layout(rng, build, **arguments):
-    return build(y_layout=_layout(rng, build(**arguments).y.shape), **arguments)
+    return build(y_layout=random_layout(rng, build(**arguments).y.shape), **arguments)
 
 
 def _pool(rng, size=12, types=TYPES):
@@ -107,7 +107,9 @@ def _quantized_conv(rng, types=None, **shape):
     for dimensions, axis in ((shapes[0], 1), (shapes[1], 0), (shapes[1], 1), (shapes[2], 1)):
         dimensions[axis] *= 4 if vectors else 1
     for dimensions, dtype in zip(shapes, types):
-        layouts.append("NCHW_VECT_C" if vectors and dtype == INT8 else _layout(rng, dimensions))
+        layouts.append(
+            "NCHW_VECT_C" if vectors and dtype == INT8 else random_layout(rng, dimensions)
+        )
     blend = not scaled and types[2] != INT32
     pads = {"pad": like.pad_before, "pad_after": like.pad_after}
     conv = ConvProblem.build(

@@ -7,12 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from nvlibs_test.backends.registry import FunctionBackend
 from nvlibs_test.cases.loader import load_text
-from nvlibs_test.checks.engine import CheckEngine
-from nvlibs_test.core.backend import Backend
-from nvlibs_test.core.item import Item
-from nvlibs_test.core.settings import Settings
+from tools.in_process import check as check
 
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared" / "data"
@@ -25,13 +21,6 @@ def case(config, extra=""):
 def items(config, extra=""):
     """The items of one case, given the inside of its base config."""
     return load_text(case(config, extra)).items
-
-
-def check(kernel, subject, **settings):
-    """The rows of an item or a problem on a back end or a function, checked in this process."""
-    backend = kernel if isinstance(kernel, Backend) else FunctionBackend(kernel)
-    item = subject if isinstance(subject, Item) else Item(subject)
-    return list(CheckEngine(Settings(**settings), backend).check(item))
 
 
 def met_every_check(row):

@@ -13,6 +13,7 @@ import pytest
 from nvlibs_test.backends.registry import has_nvidia_gpu
 from nvlibs_test.cases.loader import load_file, suite_path
 from tests.support import standins
+from tests.support.running import run_python
 from tools.gpu_check import check, engines, processes
 from tools.gpu_check.logs import Logs
 from tools.gpu_check.replay import failures_in, load_recordings
@@ -155,3 +156,14 @@ def test_the_tally_gives_each_class_its_worst_row():
         "0.75  direct (2 rows): case b",
         "inf  inputs=tf32 (1 rows): case c",
     ]
+
+
+def test_the_tests_stage_runs_every_gpu_test_once_and_has_no_empty_part():
+    listing = run_python(ROOT, "-m", "pytest", "--collect-only", "-q", "-m", "gpu", "tests")
+    assert listing.status == 0, listing.output
+    files = {ROOT / line.split("::")[0] for line in listing.output.splitlines() if "::" in line}
+    (stage,) = (stage for stage in stages() if stage.name == "tests")
+    paths = [Path(part.command[-1]) for part in stage.parts if part.name.startswith("tests.")]
+    assert [f for f in files if sum(f.is_relative_to(path) for path in paths) != 1] == []
+    # pytest fails a run that selects nothing.
+    assert [path for path in paths if not any(f.is_relative_to(path) for f in files)] == []

@@ -12,8 +12,8 @@ from nvlibs_test.backends.registry import start_backend
 from nvlibs_test.cases.writer import case_text
 from nvlibs_test.core.item import Item
 from nvlibs_test.core.row import FAILURES
-from tests.support.running import check
 from tools import honest_kernels as honest
+from tools.in_process import check
 from tools.random_problems import BOUNDS, random_items
 
 SEEDS = (0, 1, 2)

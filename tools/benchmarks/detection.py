@@ -9,9 +9,9 @@ from collections import Counter
 
 from nvlibs_test.backends.registry import start_backend
 from nvlibs_test.core.row import FAILURES
-from tests.support.running import check
 from tools.faults import GROUPS, faults_of
 from tools.faults.planting import JUDGES, Planted, cheapest_first, first_catch, triggers
+from tools.in_process import check
 
 HEADINGS = ("Default checks", "Upstream's tolerances", "Integers only")
 

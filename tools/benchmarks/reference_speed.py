@@ -42,7 +42,7 @@ def pooling():
 
 
 def _seconds(problems, reference, rival):
-    """The reference's, its rival's, and the matrix product's for the same arithmetic.
+    """The seconds of the reference, of its rival, and of a matrix product of equal work.
 
     The first two start from the case's float operands, and end with float64 values.
     """

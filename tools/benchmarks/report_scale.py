@@ -18,13 +18,13 @@ from nvlibs_test.reporting.reading import as_report, read_json
 from nvlibs_test.reporting.report import Report
 
 ROWS = 100_000
-SAMPLE = Path(__file__).parents[2] / "tests/reporting/fixtures/report_v1.json"
+SAMPLE = Path(__file__).with_name("sample_rows.json")
 
 
 def write_run(path, every):
     """One row in `every` fails."""
-    sample = read_json(SAMPLE)
-    passed, failed = sample["results"][:2]
+    sample = json.loads(SAMPLE.read_text())
+    passed, failed = sample["passed"], sample["failed"]
     rows = [
         (passed if n % every else failed) | {"id": f"s/case{n // 10}/r/fwd", "algo": f"a{n % 10}"}
         for n in range(ROWS)

@@ -16,12 +16,12 @@ from nvlibs_test.core.element_types import FLOAT, HALF
 from nvlibs_test.core.item import Item
 from nvlibs_test.core.tensor import Tensor
 from nvlibs_test.ops.conv.problem import DIRECTIONS, ConvProblem
-from tests.support.running import check
 from tools.benchmarks import layers
 from tools.benchmarks.ratio import PRODUCT_MULTIPLY_ADDS, Ratio, fastest, matrix_product
+from tools.in_process import check
 
 TINY_ITEMS = 5000
-# One algorithm that costs little, so that the run measures the harness.
+# One algorithm that costs little, so that the run measures the suite's own overhead.
 KERNEL = """
 import numpy as np
 
@@ -80,7 +80,10 @@ def scaling():
 
 
 def _multiple(name, large, small, at_most):
-    """The small one repeats to last as long, or it alone could slip between bursts of noise."""
+    """The time of `large` over that of `small`.
+
+    `small` is repeated to last about as long, so that both meet the same noise.
+    """
 
     def repeated():
         for _ in range(at_most):
@@ -100,7 +103,7 @@ def peak_memory():
     x = Tensor.build((2049, 16, 256, 256), HALF)
     problem = ConvProblem.build(x, Tensor.build((8, 16, 1, 1), HALF), stride=(4, 4))
     peak = _pytest("--proto_path=cases.textproto", "--nv_backend=numpy", cases=_text([problem]))()
-    tensors = sum(tensor.nbytes for tensor in (problem.x, problem.w, problem.y))
+    tensors = sum(tensor.nbytes for tensor in problem.tensors.values())
     name = "Peak memory past 2^31 elements, less 500 MB, over the tensors"
     yield Ratio(name, (peak - 500e6) / 1e9, tensors / 1e9, at_most=3, unit="GB")
 
@@ -127,7 +130,9 @@ def _pytest(*flags, cases="", tests=""):
     for name, text in files.items():
         Path(folder.name, name).write_text(text)
     # No other plugin of this environment is part of the measure.
-    plugins = ["-p", "nvlibs_test.plugin.hooks", *["-p", "xdist.plugin"] * ("-n" in flags)]
+    plugins = ["-p", "nvlibs_test.plugin.hooks"]
+    if "-n" in flags:
+        plugins += ["-p", "xdist.plugin"]
     environment = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
 

@@ -44,20 +44,20 @@ def listed_items(backend: str) -> list[Item]:
     ]
 
 
-def mismatches(harness: CheckEngine, item: Item, seeds: int) -> Iterator[tuple[int, Row]]:
+def mismatches(engine: CheckEngine, item: Item, seeds: int) -> Iterator[tuple[int, Row]]:
     for seed in range(seeds):
-        harness.settings = dataclasses.replace(harness.settings, seed=seed)
-        yield from ((seed, vars(row)) for row in harness.check(item) if row.mismatch)
+        engine.settings = dataclasses.replace(engine.settings, seed=seed)
+        yield from ((seed, vars(row)) for row in engine.check(item) if row.mismatch)
 
 
 def measure(backend: str, items: list[Item], seeds: int) -> dict[tuple[str, str], dict[int, Row]]:
     from tools.benchmarks.severity import mismatches  # The worker cannot import __main__.
 
     rows: dict[tuple[str, str], dict[int, Row]] = defaultdict(dict)
-    with WorkerClient(Settings(backend=backend, timeout=10)) as checker:
+    with WorkerClient(Settings(backend=backend, timeout=10)) as client:
         for item in items:
             try:
-                for seed, row in checker.run(mismatches, item, seeds):
+                for seed, row in client.run(mismatches, item, seeds):
                     rows[row["id"], row["algo"]][seed] = row
             except WorkerLost as lost:
                 print(f"{item.id}: {lost}")

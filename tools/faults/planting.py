@@ -10,7 +10,7 @@ from nvlibs_test import Algorithm, Backend, Numerics
 from nvlibs_test.cases.loader import load_file, suite_path
 from nvlibs_test.core.row import FAILURES
 from nvlibs_test.ops.registry import OPERATIONS
-from tests.support.running import check
+from tools.in_process import check
 
 JUDGES = ("derived", "upstream", "integers")
 _DETERMINISTIC = Numerics(deterministic=True)

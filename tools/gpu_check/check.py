@@ -23,7 +23,7 @@ from tools.gpu_check.tally import rows_by_backend, tally
 
 PASSED, FAILED, UNFINISHED, NOTHING_CHECKED = 0, 1, 3, 4
 SECONDS = 540  # Leaves room under 10 minutes to stop the last parts and write the logs.
-MAX_JOBS = 16  # Each may take a workspace of 4 GiB.
+MAX_JOBS = 16  # Each job may take a workspace of 4 GiB.
 # A module, and the package that has it.
 REQUIRED = {
     "numpy": "numpy",
@@ -128,7 +128,7 @@ def fingerprint(device):
     digest = hashlib.sha256(json.dumps(device, sort_keys=True).encode())
     packages = (f"{found.name} {found.version}" for found in importlib.metadata.distributions())
     digest.update(" ".join(sorted(set(packages))).encode())
-    for folder in ("nvlibs_test", "tests_data", "tests"):
+    for folder in ("nvlibs_test", "tests_data", "tests", "tools"):
         for path in sorted((ROOT / folder).rglob("*")):
             if path.suffix in (".py", ".textproto", ".cu"):
                 digest.update(path.read_bytes())

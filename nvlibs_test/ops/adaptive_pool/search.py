@@ -13,14 +13,17 @@ from nvlibs_test.ops.pool import search as pool
 from nvlibs_test.ops.pool.problem import POOL_DIRECTIONS, PoolDirection
 from nvlibs_test.sampling import corners
 from nvlibs_test.sampling.corners import count, pick
-from nvlibs_test.sampling.knobs import Knobs, View, input_of, output_of
+from nvlibs_test.sampling.knobs import Knob, Knobs, View, input_of, output_of
+
+_KNOBS = {"rule": Knob("PER_BIN")}
 
 
 def draw(rng: Random) -> Item:
-    knobs = pool.draw_shared(rng).named({"rule": pick(rng, {"PER_BIN": 3, "FIXED_WINDOW": 1})})
+    knobs = pool.draw_shared(rng).declaring(_KNOBS)
+    knobs = knobs.named({"rule": pick(rng, {"PER_BIN": 3, "FIXED_WINDOW": 1})})
     for axis in range(knobs.of("rank")):
         outputs = count(rng, one=3, few=6, tile=1)
-        # No whole inputs per output means more outputs than inputs.
+        # With 0 taps there are more outputs than inputs.
         taps = count(rng, one=3, few=4, tile=2) if rng.random() < 0.85 else 0
         spare = rng.choice((0, rng.randrange(outputs), outputs - 1))
         knobs = knobs.named({"outputs": outputs, "taps": taps, "spare": spare}, axis)
@@ -28,9 +31,9 @@ def draw(rng: Random) -> Item:
 
 
 def views(p: AdaptivePoolProblem) -> Iterator[View]:
-    """By the input's size, and by the quotient and remainder of that and the output's."""
+    """Two views: by the input's size, and by its quotient and remainder over the output's."""
     for by_bins in (False, True):
-        knobs = pool.shared_knobs(p).named({"rule": p.rule})
+        knobs = pool.shared_knobs(p).declaring(_KNOBS).named({"rule": p.rule})
         for axis, (size, outputs) in enumerate(zip(p.x.shape[:1:-1], p.y.shape[:1:-1])):
             parts = dict(zip(("taps", "spare"), divmod(size, outputs)))
             knobs = knobs.named(

@@ -19,7 +19,8 @@ class ConvCall:
     x: Array
     w: Array
     y: Array
-    workspace: Array  # As many uint8 as the algorithm asked for, full of NaN.
+    # A uint8 array of the size that the algorithm asked for. It reads as NaN in every float type.
+    workspace: Array
 
     @property
     def result(self) -> Array:

@@ -33,7 +33,7 @@ def read(config: Config) -> list[ConvProblem]:
 
 
 def read_one(config: Config) -> ConvProblem:
-    """For an operation that is forward only: in the direction that is stated, or else forward."""
+    """Reads one problem, in the stated direction or else forward, for forward-only operations."""
     (direction,) = _directions(config) or ("fwd",)
     return dataclasses.replace(read_forward(config), direction=direction)
 

@@ -17,7 +17,7 @@ from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.ops.conv.reference import convolve
 
 _CERTAINTY_BITS = 31  # A wrong result is confirmed with a chance of at most 2^-31.
-_EXACT_BITS = 52  # Of a sum, so that the difference of two is exact as well.
+_EXACT_BITS = 52  # Sums stay within this many bits, so that the difference of two is exact as well.
 _MIN_MULTIPLY_ADDS = 1 << 24  # Below this the reference itself is as quick.
 _MIN_CHANNELS_PER_SET = 32  # Then a tensor's sums take at most an eighth of its bytes.
 _CHECKED_AT_ONCE, _SUMMED_AT_ONCE = 1 << 16, 1 << 19  # Elements.
@@ -81,7 +81,7 @@ def _agree(
 
 
 def _summed(array: Array, axis: int, weights: Array) -> Array:
-    """`axis`, which is 0 or 1, gives way to its sum under each row of `weights`."""
+    """Replaces `axis`, which is 0 or 1, by one weighted sum over it for each row of `weights`."""
     rows = array if axis else array[None]
     sums = np.empty((len(rows), len(weights), *rows.shape[2:]))
     for n, *rest in boxes((len(rows), *rows.shape[2:]), _SUMMED_AT_ONCE // rows.shape[1]):

@@ -48,7 +48,8 @@ def passes(
     bound = sums.bound(data, problem.alpha, problem.beta)
     rounding = Pass("rounding", problem, fills, expected, bound)
     exact = _exact_pass(problem, sums, reserved, spread)
-    if not (problem.alpha or problem.beta):  # Zeros are right, so far; now it must show a sum.
+    # With alpha 0 a result of zeros is right, so one more pass makes the kernel show a real sum.
+    if not (problem.alpha or problem.beta):
         exact += _exact_pass(dataclasses.replace(problem, alpha=2), sums, reserved, spread)
     return [rounding, *exact]
 
@@ -63,7 +64,8 @@ def summation(problem: ConvProblem, algorithm: Algorithm) -> Summation:
         lossless = not numerics.transform and all(map(declared.holds, operands))
         narrowings += [] if lossless else [declared]
     stored = [FORMATS[numerics.partial_sums]] if numerics.partial_sums else []
-    if problem.math_type != "TENSOR_OP_MATH_ALLOW_CONVERSION":  # Only in a type of the case's own.
+    # Declared partial sums count only if they are in one of the case's own types.
+    if problem.math_type != "TENSOR_OP_MATH_ALLOW_CONVERSION":
         own = weakest(*operands, FORMATS[problem.result.dtype])
         stored = [declared for declared in stored if declared.holds(own)]
     return Summation(
@@ -119,7 +121,10 @@ def _gain(problem: ConvProblem, transform: Transform | None) -> float | None:
 def _exact_pass(
     problem: ConvProblem, sums: Summation, reserved: float, spread: float
 ) -> list[Pass]:
-    """The densest integers whose sums stay exact; none if a transform blurs even the sparsest."""
+    """A pass on the densest integers whose sums stay exact.
+
+    There is none if Winograd or FFT would err even on the sparsest.
+    """
     alpha = problem.alpha if problem.alpha in (0, 1) else math.copysign(2, problem.alpha)
     beta = problem.beta if problem.beta in (0, 1) else math.copysign(4, problem.beta)
     # Float is in the list because the reference of this pass sums in it.
@@ -143,13 +148,13 @@ def _exact_pass(
     exact = dataclasses.replace(problem, alpha=alpha, beta=beta)
     fills = _fills(exact, thinned, dense, _OLD_RESULT)
     bound = ExactBound(_ROUNDS_TO_IT if sums.gain else 0.0)
-    return [Pass("exact", exact, fills, _expected_integers, bound, confirms=_confirms_integers)]
+    return [Pass("exact", exact, fills, _expected_integers, bound, confirms=confirms_integers)]
 
 
 def _fills(
     problem: ConvProblem, thinned: Distribution, dense: Distribution, old: Distribution
 ) -> Fills:
-    """The thinned operand is never the filter, where that would leave a tap untested."""
+    """The data of each operand. The filter is not thinned where that would leave a tap untested."""
     sparse = "x" if problem.direction == "fwd" else "y"
     fills = tuple((name, thinned if name == sparse else dense) for name in problem.operands)
     return (*fills, (problem.result_name, old)) if problem.beta else fills
@@ -173,7 +178,7 @@ def _expected_integers(problem: ConvProblem, arrays: Mapping[str, Array]) -> Ite
     return expected(problem, arrays, FLOAT)
 
 
-def _confirms_integers(
+def confirms_integers(
     problem: ConvProblem, arrays: Mapping[str, Array], result: Array, rng: np.random.Generator
 ) -> bool:
     largest = max(1, abs(problem.alpha)) * _terms(problem, None) * _LARGEST_OPERAND**2

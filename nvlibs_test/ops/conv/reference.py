@@ -41,8 +41,8 @@ class Tiling:
     """Sizes in elements."""
 
     tile: int  # What one matrix product's moving operand should hold, to stay in cache.
-    columns: int  # Fewer than this starve the matrix product, so a tile grows to reach them...
-    block: int  # ...up to this, which also bounds the part of the filter in use.
+    columns: int  # A tile grows to this many columns, since fewer make the matrix product slow.
+    block: int  # The limit on that growth, and on the part of the filter that is in use.
 
     def positions(self, filters: int, depth: int) -> int:
         """How many columns go into one tile, for a filter matrix of this shape."""
@@ -58,7 +58,8 @@ _MIN_ASPECT = 16
 _MAX_GATHER_GROWTH = 4
 _MIN_SCATTERED = 1 << 14  # Elements per tap that make a scatter's Python overhead small.
 HOST_TILING = Tiling(tile=1 << 17, columns=1024, block=1 << 22)
-DEVICE_TILING = Tiling(tile=1 << 25, columns=4096, block=1 << 25)  # Few, large launches.
+# A device is fastest with few, large launches.
+DEVICE_TILING = Tiling(tile=1 << 25, columns=4096, block=1 << 25)
 
 
 def convolve(
@@ -189,7 +190,10 @@ def _matmul(a: Array, b: Array) -> Array:
 
 
 def _empty_product(xp: Any, shape: Shape, dtype: DType, tiling: Tiling) -> Array:
-    """BLAS is quickest along the longer axis, in whole vectors. Only a small product may turn."""
+    """An empty array for a matrix product, in the memory order that BLAS fills fastest.
+
+    That is along the longer axis, in whole vectors. Only a small product is transposed for it.
+    """
     groups, filters, depth = shape
     if filters * depth <= 4 * tiling.tile and (filters > depth or depth % 8 > filters % 8):
         return xp.empty((groups, depth, filters), dtype).swapaxes(1, 2)

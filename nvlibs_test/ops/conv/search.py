@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from random import Random
 from typing import Any
 
@@ -15,10 +15,26 @@ from nvlibs_test.ops.conv.torch_script import torch_parts
 from nvlibs_test.ops.operation import Search
 from nvlibs_test.sampling import corners
 from nvlibs_test.sampling.corners import count, pick
-from nvlibs_test.sampling.knobs import Knobs, View, input_of, layout_knob, output_of, unless
+from nvlibs_test.sampling.knobs import (
+    PERIPHERAL,
+    SIZE,
+    Knob,
+    Knobs,
+    View,
+    input_of,
+    layout_knob,
+    output_of,
+    unless,
+)
 from nvlibs_test.sampling.window_knobs import Builder, window_arguments, window_axes, window_views
 
 _MATH_TYPES = ("TENSOR_OP_MATH", "TENSOR_OP_MATH_ALLOW_CONVERSION", "FMA_MATH")
+_KNOBS = {
+    "filters": SIZE,
+    "groups": Knob(1),
+    "flip": PERIPHERAL,
+    "math": Knob("DEFAULT_MATH", is_peripheral=True),
+}
 
 
 def draw(rng: Random) -> Item:
@@ -27,11 +43,9 @@ def draw(rng: Random) -> Item:
 
 
 def draw_arithmetic(rng: Random, knobs: Knobs) -> Knobs:
-    knobs = knobs.named({"type": pick(rng, corners.TYPES)})
+    knobs = knobs.named({"type": pick(rng, corners.TYPES), **corners.draw_alpha_beta(rng)})
     rare: dict[str, tuple[float, Any]] = {
         "flip": (0.2, True),
-        "alpha": (0.12, rng.choice((2.0, 0.5, -1.0, 0.75, 0.0))),
-        "beta": (0.15, rng.choice((1.0, 1.0, 0.5, -2.0))),
         "math": (0.2, rng.choice(_MATH_TYPES)),
         "filter type": (0.02, pick(rng, corners.TYPES)),
         "output type": (0.03, pick(rng, corners.TYPES)),
@@ -51,19 +65,19 @@ def draw_shapes(rng: Random) -> Knobs:
         channels, filters = 1, count(rng, one=7, few=3, tile=0.3)
     values = {"rank": rank, "groups": groups, "channels": channels, "filters": filters}
     values["batch"] = count(rng, one=5, few=4, tile=1.5)
-    knobs = Knobs().named({**values, **corners.draw_layouts(rng, rank)})
+    knobs = Knobs().declaring(_KNOBS).named({**values, **corners.draw_layouts(rng, rank)})
     if rng.random() < 0.15:
         knobs = knobs.named({"filter layout": rng.choice(("NCHW", "NHWC"))})
     return corners.draw_windows(rng, knobs)
 
 
 def views(p: ConvProblem) -> Iterator[View]:
-    return views_around(p, {}, functools.partial(build, direction=p.direction))
+    return views_around(p, Knobs(), functools.partial(build, direction=p.direction))
 
 
-def views_around(p: ConvProblem, own: Mapping[str, Any], builder: Builder) -> Iterator[View]:
-    """For a problem that `builder` makes from the knobs of `p` and its `own`."""
-    knobs = Knobs().named({
+def views_around(p: ConvProblem, own: Knobs, builder: Builder) -> Iterator[View]:
+    """The views of a problem that `builder` makes from the knobs of `p` and those in `own`."""
+    knobs = own.declaring(_KNOBS).named({
         "batch": p.x.shape[0],
         "channels": p.w.shape[1],
         "filters": p.w.shape[0] // p.groups,
@@ -80,12 +94,11 @@ def views_around(p: ConvProblem, own: Mapping[str, Any], builder: Builder) -> It
         "alpha": p.alpha,
         "beta": p.beta,
         "math": p.math_type,
-        **own,
     })  # fmt: skip
     ways = list(window_views(knobs, p.axes))
     for view, by_outputs in ways:
         yield View(view, functools.partial(builder, by_outputs=by_outputs))
-    if p.groups > 1:  # A fault may go by the channels of all groups together.
+    if p.groups > 1:  # A fault may depend on the channels of all groups together.
         totals = ways[0][0].named({"channels": p.x.shape[1], "filters": p.w.shape[0]})
         yield View(totals, lambda knobs: builder(_per_group(knobs), by_outputs=False))
 

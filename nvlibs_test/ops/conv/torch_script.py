@@ -71,7 +71,10 @@ def float_parts(
     more: Mapping[str, Tensor],
     linear: str = "reference",
 ) -> Parts:
-    """`calls` take x, w and `more`. The function named `linear` is the reference, unclamped."""
+    """The functions in `calls` take x, w and `more`.
+
+    `linear` names the one that computes the reference before any activation.
+    """
     constants, tensors = torch_operands(p, row)
     tensors |= more
     sums = summation(p, Algorithm(row.algo, Numerics(**row.numerics)))

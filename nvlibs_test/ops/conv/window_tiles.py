@@ -55,8 +55,8 @@ def gather(image: Array, axes: Sequence[Axis], outputs: Box, dtype: DType) -> Ar
         (*lead, *taps, *counts),
         (
             *patch.strides[: len(lead)],
-            *(step * axis.dilation * (axis.taps > 1) for step, axis in zip(steps, axes)),
-            *(step * axis.stride * (n > 1) for step, axis, n in zip(steps, axes, counts)),
+            *(step * axis.dilation if axis.taps > 1 else 0 for step, axis in zip(steps, axes)),
+            *(step * axis.stride if n > 1 else 0 for step, axis, n in zip(steps, axes, counts)),
         ),
     )
 

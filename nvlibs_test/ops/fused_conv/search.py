@@ -11,18 +11,24 @@ from nvlibs_test.ops.fused_conv.torch_script import torch_parts
 from nvlibs_test.ops.operation import Search
 from nvlibs_test.sampling import corners
 from nvlibs_test.sampling.corners import pick
-from nvlibs_test.sampling.knobs import Knobs, View
+from nvlibs_test.sampling.knobs import PERIPHERAL, Knob, Knobs, View
+
+EPILOGUE_KNOBS = {
+    "bias": PERIPHERAL,
+    "activation": Knob("NO_ACTIVATION", is_peripheral=True, halfway={"RELU6": "RELU"}),
+}
 
 
 def draw(rng: Random) -> Item:
     activation = pick(rng, {"NO_ACTIVATION": 2, "RELU": 2, "RELU6": 1})
     own = {"activation": activation, "bias": activation == "NO_ACTIVATION" or rng.random() < 0.8}
-    knobs = conv.draw_arithmetic(rng, conv.draw_shapes(rng)).named(own)
+    knobs = conv.draw_arithmetic(rng, conv.draw_shapes(rng)).declaring(EPILOGUE_KNOBS).named(own)
     return Item(_build(knobs, True), values=corners.draw_values(rng))
 
 
 def views(p: FusedConvProblem) -> Iterator[View]:
-    return conv.views_around(p.conv, {"bias": bool(p.bias), "activation": p.activation}, _build)
+    own = {"bias": bool(p.bias), "activation": p.activation}
+    return conv.views_around(p.conv, Knobs().declaring(EPILOGUE_KNOBS).named(own), _build)
 
 
 def _build(knobs: Knobs, by_outputs: bool) -> FusedConvProblem | ConvProblem:

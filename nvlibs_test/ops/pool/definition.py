@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from nvlibs_test.core.arrays import Array
-from nvlibs_test.ops.pool.problem import Pooling, PoolProblem
+from nvlibs_test.ops.pool.problem import Pooling, PoolProblem, is_maximum
 
 # On one axis: the input positions that an output reads, and what they count for in an average.
 Window: TypeAlias = tuple[Sequence[int], int]
@@ -38,7 +38,7 @@ def pool_over(p: Pooling, axes: Sequence[Sequence[Window]], arrays: Mapping[str,
         reads, counts = zip(*(axis[o] for axis, o in zip(axes, output)))
         sources = [plane + position for position in itertools.product(*reads)]
         divisor = math.prod(counts)
-        if p.mode == "max":  # To argmax, a NaN is the greatest value.
+        if is_maximum(p.mode):  # To argmax, a NaN is the greatest value.
             sources, divisor = [sources[np.argmax([x[source] for source in sources])]], 1
         if p.direction == "fwd":
             result[plane + output] = sum(x[source] for source in sources) / divisor

@@ -22,12 +22,13 @@ from nvlibs_test.numerics.data import (
 )
 from nvlibs_test.numerics.passes import Block, Criteria, Pass
 from nvlibs_test.numerics.upstream import UpstreamBound, default_tolerance
-from nvlibs_test.ops.pool.problem import Pooling
+from nvlibs_test.ops.pool.problem import Pooling, is_maximum
 from nvlibs_test.ops.pool.reference import average_gradient, max_gradient, max_gradient_limits, pool
 
 _HOST_BLOCK, _DEVICE_BLOCK = 1 << 18, 1 << 24  # Elements of whole planes in one block.
 _DIVISIONS = 4  # Roundings on the way to a quotient: one per axis, or a reciprocal, and a product.
-_WANDERING = 6  # Roundings of the terms' magnitudes that cover partial sums which later cancel.
+# Partial sums that later cancel may lose this many roundings of the terms' magnitudes.
+_WANDERING = 6
 _NEGATIVE = Integers(-200, -1)  # A maximum that starts at 0, or pads with 0, gets these all wrong.
 _POSITIVE = Integers(1, 4)
 _SIGNED = SmallIntegers(2)
@@ -81,7 +82,7 @@ def passes(problem: Pooling, criteria: Criteria) -> list[Pass]:
     forward = problem.direction == "fwd"
     terms = math.prod(problem.widest if forward else _overlaps(problem))
     first = Pass("rounding", problem, fills, expected, _sum_bound(problem, algorithm, terms, data))
-    if problem.mode != "max":
+    if not is_maximum(problem.mode):
         # One-signed integers show a narrow accumulator or a wrong divisor in every window. Going
         # backward no two windows overlap, so the bound is sharp whatever holds the partial sums.
         integers = (("x", _POSITIVE), ("y", Lattice(_POSITIVE, _overlaps(problem))))
@@ -168,19 +169,19 @@ def _sum_bound(problem: Pooling, algorithm: Algorithm, terms: int, data: Uniform
 
 def expected(problem: Pooling, arrays: Mapping[str, Array]) -> Iterator[Block]:
     for box, x, y in _plane_blocks(problem, arrays):
-        if problem.direction == "bwd" and problem.mode == "max":
+        if problem.direction == "bwd" and is_maximum(problem.mode):
             least, greatest, magnitudes = max_gradient_limits(problem, x, y)
             yield Block.between(box, least, greatest, magnitudes)
         elif problem.direction == "bwd":
             yield Block(box, *_with_magnitudes(functools.partial(average_gradient, problem), y))
-        elif problem.mode == "max":
+        elif is_maximum(problem.mode):
             yield Block(box, pool(problem, x))
         else:
             yield Block(box, *_with_magnitudes(functools.partial(pool, problem), x))
 
 
 def _expected_choices(problem: Pooling, arrays: Mapping[str, Array]) -> Iterator[Block]:
-    """In each window, the tied element to which the kernel gave most is to get all."""
+    """Expects each window's whole gradient at the tied maximum to which the kernel gave most."""
     for box, x, y in _plane_blocks(problem, arrays):
         nearest = functools.partial(max_gradient, problem, x, y)
         yield Block(box, nearest(module_of(x).zeros(x.shape)), nearest=nearest)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
@@ -29,6 +29,18 @@ PoolDirection: TypeAlias = Literal["fwd", "bwd"]
 PoolMode: TypeAlias = Literal["max", "avg_include_pad", "avg_exclude_pad"]
 
 POOL_DIRECTIONS: tuple[PoolDirection, ...] = ("fwd", "bwd")
+
+
+def is_maximum(mode: PoolMode) -> bool:
+    """True for the maximum and False for an average.
+
+    It refuses any other mode, so that code which knows only these two never runs it as an average.
+    """
+    if mode == "max":
+        return True
+    if mode in ("avg_include_pad", "avg_exclude_pad"):
+        return False
+    raise NotImplementedError(f"pooling mode {mode} is neither a maximum nor an average")
 
 
 class Bins(NamedTuple):
@@ -162,7 +174,7 @@ class PoolProblem(Pooling):
 
     @cached_property
     def axes(self) -> tuple[Axis, ...]:
-        """Their `outputs` round down. Under `ceil_mode` the count is in `y.shape`."""
+        """`Axis.outputs` always rounds down. Under `ceil_mode`, take the count from `y.shape`."""
         geometry = (self.window, self.stride, self.dilation, self.pad_before, self.pad_after)
         return tuple(map(Axis, self.x.shape[2:], *geometry))
 
@@ -206,6 +218,9 @@ class PoolProblem(Pooling):
 
 
 def check_data(x: Tensor, mode: PoolMode, non_finite: NonFinite) -> None:
+    if mode not in get_args(PoolMode):
+        known = ", ".join(get_args(PoolMode))
+        raise InvalidProblem(f"there is no pooling mode {mode}; there are {known}", "pooling.mode")
     if is_integer(x.dtype):
         raise InvalidProblem(
             f"pooling takes floating-point types only, but the input is {x.dtype}",
@@ -220,7 +235,7 @@ def check_data(x: Tensor, mode: PoolMode, non_finite: NonFinite) -> None:
 
 
 def _data_end(axis: Axis) -> int:
-    """A negative trailing pad crops."""
+    """Where the input ends, once a negative trailing pad has cropped it."""
     return axis.size + min(0, axis.after)
 
 
@@ -253,7 +268,7 @@ def _check_windows(number: int, axis: Axis, outputs: int, mode: PoolMode) -> Non
         start = output * axis.stride - axis.before
         first = start if start >= 0 else start % axis.dilation
         if first >= min(_data_end(axis), start + axis.reach):
-            what = "maximum" if mode == "max" else "average that excludes padding"
+            what = "maximum" if is_maximum(mode) else "average that excludes padding"
             raise InvalidProblem(
                 f"on spatial axis {number}, window {output} sees only padding, so it has no {what}",
                 *("pooling.pad", "pooling.pad_after", "pooling.padding", *fields),

@@ -16,19 +16,21 @@ import numpy as np
 
 from nvlibs_test.core.arrays import Array, Shape, assign, boxes, module_of
 from nvlibs_test.core.element_types import DOUBLE, FLOAT
-from nvlibs_test.ops.pool.problem import Bins, Pooling
+from nvlibs_test.ops.pool.problem import Bins, Pooling, is_maximum
 
 _HOST_TILE, _DEVICE_TILE = 1 << 18, 1 << 25  # Elements in one tile of windows.
 
 
 class _Tile(NamedTuple):
     outputs: slice
-    reads: Array  # [tap, output]: the position that each tap reads, or one of its window's...
-    inside: Array  # ...if it is not inside the image and its window.
+    # [tap, output]: the position that each tap reads. A tap that is not `inside` repeats another
+    # position of its window.
+    reads: Array
+    inside: Array  # [tap, output]: whether the tap lies inside both the image and its window.
 
 
 def pool(problem: Pooling, x: Array) -> Array:
-    if problem.mode == "max":
+    if is_maximum(problem.mode):
         return _images(_reduce(_planes(x, exact=True), problem.bins, True).astype(DOUBLE), x)
     return _images(_reduce(_planes(x), problem.bins) / _divisors(problem, x), x)
 
@@ -71,7 +73,7 @@ def max_gradient_limits(problem: Pooling, x: Array, dy: Array) -> tuple[Array, A
             ties = _Taps(tile, maxima & (maxima.sum(axis=0) > 1))
             ties.add(tied[0], xp.maximum(gradient, 0))
             ties.add(tied[1], xp.minimum(gradient, 0))
-    # So far every tied element has its window's gradient, which each may also go without.
+    # So far each tied maximum has its window's whole gradient. It may also get none of it.
     limits = (least - tied[0], least - tied[1]) if tied else (least, least)
     least, greatest, magnitudes = (_images(a, x, problem.x.shape) for a in (*limits, magnitudes))
     return least, greatest, magnitudes
@@ -99,7 +101,10 @@ def _reduce(planes: Array, bins: Sequence[Bins], maximum: bool = False) -> Array
 
 
 def _reads(axis: Bins, outputs: slice, taps: slice, size: int) -> tuple[Array, Array]:
-    """[tap, output] tables: what is read (a short window repeats its last), and if it counts."""
+    """Two [tap, output] tables: the position that is read, and whether it counts.
+
+    A short window repeats its last position.
+    """
     tap, count = np.arange(taps.start, taps.stop)[:, None], axis.count[outputs]
     reads = axis.first[outputs] + np.minimum(tap, count - 1) * axis.step
     return np.clip(reads, 0, size - 1), tap < count

@@ -12,8 +12,13 @@ from nvlibs_test.ops.pool.problem import POOL_DIRECTIONS, PoolDirection, Pooling
 from nvlibs_test.ops.pool.torch_script import torch_parts
 from nvlibs_test.sampling import corners
 from nvlibs_test.sampling.corners import count, pick
-from nvlibs_test.sampling.knobs import Knobs, View, input_of, layout_knob, output_of, unless
+from nvlibs_test.sampling.knobs import Knob, Knobs, View, input_of, layout_knob, output_of, unless
 from nvlibs_test.sampling.window_knobs import window_arguments, window_axes, window_views
+
+_KNOBS = {
+    "mode": Knob("max", halfway={"avg_exclude_pad": "avg_include_pad"}),
+    "data": Knob("FINITE_ONLY", halfway={"INFINITIES_AND_NAN": "INFINITIES"}),
+}
 
 
 def draw(rng: Random) -> Item:
@@ -23,9 +28,9 @@ def draw(rng: Random) -> Item:
 
 
 def draw_shared(rng: Random) -> Knobs:
-    """All but the windows. Libraries differ on NaN and infinity, so those are never drawn."""
+    """Draws all but the windows. It never asks for NaN or infinity, on which libraries differ."""
     rank = pick(rng, {1: 2, 2: 5, 3: 3})
-    return Knobs().named({
+    return Knobs().declaring(_KNOBS).named({
         "rank": rank,
         "batch": count(rng, one=5, few=4, tile=1),
         "channels": count(rng, one=3, few=3, tile=4),
@@ -36,7 +41,7 @@ def draw_shared(rng: Random) -> Knobs:
 
 
 def shared_knobs(p: Pooling) -> Knobs:
-    return Knobs().named({
+    return Knobs().declaring(_KNOBS).named({
         "rank": len(p.x.shape) - 2,
         "batch": p.x.shape[0],
         "channels": p.x.shape[1],

@@ -11,7 +11,7 @@ from nvlibs_test.core import emulation
 from nvlibs_test.core.element_types import FLOAT, FORMATS
 from nvlibs_test.core.item import Item
 from nvlibs_test.core.row import Row
-from nvlibs_test.ops.pool.problem import Pooling, PoolProblem
+from nvlibs_test.ops.pool.problem import Pooling, PoolProblem, is_maximum
 from nvlibs_test.ops.script_parts import Parts, as_passed, float_judging
 
 _DEFINITION = '''\
@@ -49,7 +49,7 @@ def torch_parts(item: Item, row: Row) -> Parts:
         p = _without_pads(p, rescaled=emulation.DIVISOR in row.emulated)
     options: dict[str, object] = {"kernel_size": p.window, "stride": p.stride}
     options |= {"padding": p.pad_before, "ceil_mode": p.ceil_mode}
-    if p.mode == "max":
+    if is_maximum(p.mode):
         options["dilation"] = p.dilation
     else:
         options["count_include_pad"] = p.mode == "avg_include_pad"
@@ -57,8 +57,8 @@ def torch_parts(item: Item, row: Row) -> Parts:
 
 
 def pooling_parts(item: Item, p: Pooling, prefix: str, options: Mapping[str, object]) -> Parts:
-    """For the function of torch.nn.functional whose name starts with `prefix`."""
-    maximum, forward = p.mode == "max", p.direction == "fwd"
+    """The parts that call the function of torch.nn.functional whose name starts with `prefix`."""
+    maximum, forward = is_maximum(p.mode), p.direction == "fwd"
     name = f"{prefix}{'max' if maximum else 'avg'}_pool{len(p.bins)}d"
     calls = (_FORWARD if forward else _GRADIENT).format(
         call=f"torch.nn.functional.{name}(x, **OPTIONS)"

@@ -16,9 +16,9 @@ from nvlibs_test.ops.quantized_conv.problem import QuantizedConvProblem
 # A typical sum, and the largest bias, take this share of the output's range each: most outputs
 # then lie inside it, and some saturate.
 _SHARE = 1 / 4
-_DEVIATIONS = 8  # No sum strays further from its mean than this.
+_DEVIATIONS = 8  # A sum is assumed to stay within this many standard deviations of its mean.
 _ACCUMULATOR = 2**31
-_MAX_THINNING = 24  # Halvings of the input's density.
+_MAX_THINNING = 24  # How many times the input's density may be halved.
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,9 @@ def widest_fills(problem: QuantizedConvProblem) -> Fills:
 
 
 def _narrowing(problem: QuantizedConvProblem) -> Iterator[tuple[Integers, Integers]]:
-    """From the types' whole ranges down to the zero points' neighbours, and then sparser."""
+    """Ever narrower data: from the types' whole ranges to the zero points' neighbours, and then
+    ever sparser.
+    """
     (zx, zw, _), x, w = problem.zero_points, np.iinfo(problem.x.dtype), np.iinfo(problem.w.dtype)
     # Symmetric weights leave out -128, and libraries rely on that.
     least = w.min + bool(problem.quantization and problem.w.dtype == INT8 and not zw)
@@ -108,7 +110,8 @@ def _fills(problem: QuantizedConvProblem, x: Integers, w: Integers) -> Fills:
         reach = max(1, int(min(reach, _SHARE * _ACCUMULATOR / growth)))
         data["bias"], peak = Integers(-reach, reach), peak + reach
     span = _SHARE * (greatest - least)
-    if span == math.inf:  # What is added to a float is as large as the sum, or it would be lost.
+    # With a float output, the added terms must be as large as the sum, or rounding would hide them.
+    if span == math.inf:
         span = max(1, largest * deviation)
     if problem.bias and problem.bias.dtype == FLOAT:
         data["bias"] = Uniform(-span, span)

@@ -51,7 +51,8 @@ _CONFIGS = {
 }
 # The deviation of a product of two random bytes, and the one to aim for in the output.
 _PRODUCT, _SPREAD = 74**2, 40
-_ROOM = 16  # Steps of the output that leave something to compare.
+# The output needs at least this many possible values for a comparison to mean something.
+_ROOM = 16
 _Part: TypeAlias = Callable[[Request], Iterator[Case]]
 
 
@@ -153,7 +154,9 @@ def int8_cudnn(request: Request) -> Iterator[Case]:
     def draw(row: Levels, rng: random.Random) -> QuantizedConvProblem:
         types, layout = _CONFIGS[row["config"]]
         conv = draw_corner({**row, "type": types, "layout": layout}, rng)
-        if conv.alpha != 1:  # A power of two leaves ties; it and 3 / 4 of it survive 1 - alpha.
+        # A power of two as alpha makes ties. Both it and 3/4 of it are exact when stored as 1 -
+        # alpha.
+        if conv.alpha != 1:
             alpha = rng.choice((1, 0.75, -1)) * 2.0 ** round(math.log2(_fitted(conv)))
             conv = dataclasses.replace(conv, alpha=alpha)
         return QuantizedConvProblem.build(conv, **epilogue(row))

@@ -74,7 +74,7 @@ def _bound(problem: QuantizedConvProblem, rule: Requantization | None, fills: Fi
 
 @dataclass(frozen=True)
 class _Expected:
-    """A value, so that algorithms with one rule share their data."""
+    """Equal for algorithms with the same rounding rule, so that they share one reference."""
 
     rule: Requantization
 
@@ -97,7 +97,8 @@ class _Expected:
                     yield Block(box, clamped, magnitudes)
                     continue
                 least = greatest = xp.rint(values)
-                if self.rule == "once":  # A tie, or what float32 cannot tell from one, is free.
+                # At a tie, or within float32's error of one, either neighbour is right.
+                if self.rule == "once":
                     noise = _FLOAT_NOISE * (magnitudes + abs(zero))
                     least, greatest = xp.ceil(values - noise - 0.5), xp.floor(values + noise + 0.5)
             floor, ceilings = p.steps[0], _ceilings(p)
@@ -115,7 +116,7 @@ class _Expected:
 
 
 def _ceilings(p: QuantizedConvProblem) -> tuple[float, float]:
-    """The last step of the output; two, where RELU6's limit lies halfway between them."""
+    """The output's greatest value. There are two where RELU6's limit lies halfway between them."""
     room = np.iinfo(p.y.dtype).max - p.zero_points[2]
     limit = min(p.activation_range[1], room)
     noise = _FLOAT_NOISE * limit if limit < room else 0

@@ -11,14 +11,21 @@ from nvlibs_test.core.arrays import LANES
 from nvlibs_test.core.element_types import FLOAT, INT8, INT32, UINT8, DType
 from nvlibs_test.core.item import Item
 from nvlibs_test.ops.conv import search as conv
+from nvlibs_test.ops.fused_conv.search import EPILOGUE_KNOBS
 from nvlibs_test.ops.operation import Search
 from nvlibs_test.ops.quantized_conv.problem import Quantization, QuantizedConvProblem
 from nvlibs_test.ops.quantized_conv.torch_script import torch_parts
 from nvlibs_test.sampling.corners import pick
-from nvlibs_test.sampling.knobs import Knobs, View
+from nvlibs_test.sampling.knobs import PERIPHERAL, Knob, Knobs, View
 
 _ROLES = ("input", "filter", "output")
-# Of the input, the filter and the output. Each library takes only some of these.
+_KNOBS = {
+    **EPILOGUE_KNOBS,
+    **{f"{role} scale": Knob(1.0, is_peripheral=True) for role in _ROLES},
+    **{f"{role} zero point": Knob(0, is_peripheral=True) for role in _ROLES},
+    "scales per channel": PERIPHERAL,
+}
+# The types of the input, the filter and the output, with weights. Each library takes only some.
 _SCALED_TYPES = {
     (UINT8, INT8, UINT8): 8,
     (INT8, INT8, INT8): 4,
@@ -40,7 +47,7 @@ _PLAIN_TYPES = {
 def draw(rng: Random) -> Item:
     scaled = rng.random() < 0.75
     x, w, y = pick(rng, _SCALED_TYPES if scaled else _PLAIN_TYPES)
-    knobs = conv.draw_shapes(rng)
+    knobs = conv.draw_shapes(rng).declaring(_KNOBS)
     own: dict[str, Any] = {
         **{"unsigned": x == UINT8, "filter type": w, "output type": y, "quantization": scaled},
         "flip": rng.random() < 0.1,
@@ -80,14 +87,16 @@ def _draw_quantization(rng: Random, types: tuple[DType, ...]) -> dict[str, Any]:
 
 
 def views(p: QuantizedConvProblem) -> Iterator[View]:
-    own: dict[str, Any] = {"type": None, "unsigned": p.x.dtype == UINT8}
+    own: dict[str, Any] = {"unsigned": p.x.dtype == UINT8}
     own |= {"bias": bool(p.bias), "activation": p.activation}
     if q := p.quantization:
         scales = (q.input_scale, q.filter_scale[0], q.output_scale)
         own |= {f"{role} scale": scale for role, scale in zip(_ROLES, scales)}
         own |= {f"{role} zero point": zero for role, zero in zip(_ROLES, p.zero_points)}
         own |= {"quantization": True, "scales per channel": q.filter_scale[1:] or None}
-    return conv.views_around(p.conv, own, _build)
+    for view in conv.views_around(p.conv, Knobs().declaring(_KNOBS).named(own), _build):
+        # `unsigned` takes the place of `type`, whose simplest value is float.
+        yield View(view.knobs.named({"type": None}), view.build)
 
 
 def _build(knobs: Knobs, by_outputs: bool) -> QuantizedConvProblem:

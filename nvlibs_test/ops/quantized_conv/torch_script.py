@@ -55,7 +55,9 @@ def torch_parts(item: Item, row: Row) -> Parts:
     constants |= {"W_SCALES": q.filter_scale, "W_ZERO": q.filter_zero_point}
     constants |= {"Y_SCALE": q.output_scale, "Y_ZERO": q.output_zero_point}
     tensors |= {"bias": vector(p.bias)} if p.bias else {}
-    calls = _CALLS.format(rank=len(p.conv.axes), relu="_relu" * relu, floor="Y_ZERO" if relu else 0)
+    calls = _CALLS.format(
+        rank=len(p.conv.axes), relu="_relu" if relu else "", floor="Y_ZERO" if relu else 0
+    )
 
     def ranges(fills: Fills) -> str:
         entries = (

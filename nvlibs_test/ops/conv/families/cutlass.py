@@ -32,7 +32,8 @@ class Size(NamedTuple):
     pad: tuple[int, int] = (0, 0)
     stride: tuple[int, int] = (1, 1)
     trailing: tuple[int, int] | None = None  # Used only to size the output; by default `pad`.
-    output: tuple[int, int] | None = None  # Forced.
+    # An output size that overrides the one that the pads give.
+    output: tuple[int, int] | None = None
     groups: int = 1
 
     def problem(self) -> ConvProblem:
@@ -159,7 +160,7 @@ def _pruned(name: str, sizes: Iterable[Size], request: Request) -> Iterator[Case
         if size.nhwc[3] // size.groups % request.minimum_channel_size == 0:
             p = size.problem()
             shapes = f"{shape_text(p.x.shape)}_{shape_text(p.w.shape)}"
-            stride = f".stride{shape_text(p.stride)}" * (max(p.stride) > 1)
+            stride = f".stride{shape_text(p.stride)}" if max(p.stride) > 1 else ""
             yield Case(Item(p, label=f"{name}.{shapes}{stride}"), _CONFIGS)
 
 

@@ -10,7 +10,7 @@ import random
 from collections.abc import Iterator
 
 from nvlibs_test.core.item import Item
-from nvlibs_test.core.window import Axis
+from nvlibs_test.core.window import Axis, reach_of
 from nvlibs_test.ops.conv.families.traits import Counts, build, label
 from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.sampling.budget import Budget
@@ -61,9 +61,10 @@ def multipliers(request: Request) -> Iterator[Case]:
         multiplier, channels, columns, taps, stride, dilation = (
             int(row[name].removeprefix(name)) for name in values
         )
-        half = (taps - 1) * dilation // 2
+        reach = reach_of(taps, dilation)
+        half = (reach - 1) // 2
         before, after = {"padded": (half, half), "no_pad": (0, 0)}.get(row["pad"], (0, half))
-        size = (columns - 1) * stride + (taps - 1) * dilation + 1 - before - after
+        size = (columns - 1) * stride + reach - before - after
         width = Axis(size + rng.randrange(stride), taps, stride, dilation, before, after)
         height = _height(rng, rng.choice((1, stride)), rng.choice((1, 2, dilation)))
         counts = Counts(rng.randint(1, 2), channels, 1, multiplier)
@@ -81,7 +82,7 @@ PARTS = {"remainders": remainders, "multipliers": multipliers}
 def _height(rng: random.Random, stride: int = 1, dilation: int = 1) -> Axis:
     taps = rng.choice((1, 3, 3, 5))
     pad = rng.choice((0, taps // 2 * dilation))
-    size = rng.randint(1, 3) * stride + (taps - 1) * dilation + 1 - 2 * pad
+    size = rng.randint(1, 3) * stride + reach_of(taps, dilation) - 2 * pad
     return Axis(size, taps, stride, dilation, pad, pad)
 
 

@@ -41,7 +41,7 @@ WIDTHS = {
     "whole_vectors": (8, 8, 16, 32),
     "vector_tail": (9, 9, 10, 12, 15, 17, 17, 33),
 }
-_FOURS = (4, 4, 12, 20, 36)  # The width `whole_fours`, for DATA_INT8x4.
+_FOURS = (4, 4, 12, 20, 36)  # The counts for the level `whole_fours`, which DATA_INT8x4 needs.
 _RULES: dict[str, tuple[Padding, ...]] = {
     "same": ("SAME", "SAME", "SAME", "SAME_LOWER"),
     "same_upper": ("SAME",),

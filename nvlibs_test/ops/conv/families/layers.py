@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from nvlibs_test.core.item import Item
-from nvlibs_test.core.window import Axis, Padding, rule_pads
+from nvlibs_test.core.window import Axis, Padding, reach_of, rule_pads
 from nvlibs_test.ops.conv.families.traits import (
     BATCHES,
     MATHS,
@@ -108,7 +108,7 @@ def fast_paths(request: Request) -> Iterator[Case]:
     also += [("path", "type", "mode"), ("path", "type", "math"), ("path", "pad", "image")]
 
     def feasible(row: Levels) -> bool:
-        """Wide layers are dear, so they go without a large batch or a large filter."""
+        """Wide layers are slow, so they get neither a large batch nor a large filter."""
         dear = row.get("batch") == "batch16" or row.get("path") in ("5x5", "3x3x3")
         return not (dear and row.get("alignment") == "multiple64")
 
@@ -140,18 +140,23 @@ def long_rows(request: Request) -> Iterator[Case]:
 
 
 def draw_layer(row: Levels, rng: random.Random) -> ConvProblem:
-    stride, dilation = 1 + (row["step"] == "stride2"), 1 + (row["step"] == "dilation2")
+    stride = 2 if row["step"] == "stride2" else 1
+    dilation = 2 if row["step"] == "dilation2" else 1
     axis = _axis(row, int(row["filter"][0]), stride, dilation, rng.choice(_SIDES))
     if row["pad"] == "padded" and axis.taps == 1:
         axis = axis._replace(before=1, after=1)
     padding: Padding = "SAME" if row["pad"] == "same" else "EXPLICIT"
     first, second = (rng.choice((8, 16, 16, 32, 64)) for _ in range(2))
-    tail = rng.choice((1, 1, 2, 3, 4, -1)) * (row["widths"] != "whole_vectors")
+    tail = rng.choice((1, 1, 2, 3, 4, -1))
+    if row["widths"] == "whole_vectors":
+        tail = 0
     if row["grouping"] in ("depthwise", "multiplier"):
-        first = 2 * first + tail  # Cheap, so they can span a whole 512-bit vector.
+        # These layers are cheap, so their channels can span a whole 512-bit vector.
+        first = 2 * first + tail
     elif row["widths"] == "channel_tail":
         first += tail
-    second += tail * (row["widths"] == "filter_tail")
+    if row["widths"] == "filter_tail":
+        second += tail
     counts = grouped(row["grouping"], rng.choice(BATCHES[row["batch"]]), first, second, rng)
     return build(row, counts, [axis, axis], padding, rng)
 
@@ -166,15 +171,19 @@ def _fast_path(row: Levels, rng: random.Random) -> ConvProblem:
     else:
         counts = grouped(path.grouping, batch, first, second, rng)
     axes = [_axis(row, taps, path.stride, path.dilation, side) for taps in path.taps]
-    if row["math"] == "stated_math":  # The one that changes which kernels the type may use.
+    # State the math type that changes which kernels this element type may use.
+    if row["math"] == "stated_math":
         row = row | {"math": "fma" if row["type"] == "float" else "tensor_op"}
     return build(row, counts, axes, "EXPLICIT", rng)
 
 
 def _long_row(row: Levels, rng: random.Random) -> ConvProblem:
-    stride, dilation = 1 + (row["step"] == "stride2"), 1 + (row["step"] == "dilation2")
+    stride = 2 if row["step"] == "stride2" else 1
+    dilation = 2 if row["step"] == "dilation2" else 1
     taps, row = rng.choice(_ROW_TAPS[row["taps"]]), row | {"image": rng.choice(_IMAGES)}
-    side = stride * rng.choice(_ROW_OUTPUTS) + (taps - 1) * dilation * (row["pad"] == "no_pad")
+    side = stride * rng.choice(_ROW_OUTPUTS)
+    if row["pad"] == "no_pad":
+        side += reach_of(taps, dilation) - 1
     axes = [_axis(row, taps, stride, dilation, side)]
     if row["rank"] == "2d":
         axes.insert(0, _axis(row, min(taps, 3), stride, dilation, 4))
@@ -184,8 +193,8 @@ def _long_row(row: Levels, rng: random.Random) -> ConvProblem:
 
 
 def _axis(row: Levels, taps: int, stride: int, dilation: int, side: int) -> Axis:
-    """`side` is even, and grows to leave two outputs."""
-    reach = (taps - 1) * dilation + 1
+    """An axis of about `side` inputs, which is even. It is longer if two outputs need that."""
+    reach = reach_of(taps, dilation)
     least = reach + stride if row["pad"] == "no_pad" else 0
     size = max(side, least + least % 2) + (row["image"] == "odd_image")
     before = after = max(1, (reach - 1) // 2) if row["pad"] == "padded" and taps > 1 else 0

@@ -109,7 +109,7 @@ PARTS = {"resnet50": resnet50, "mobilenet": mobilenet, "unet3d": unet3d, "audio"
 def _cases(
     network: str, layers: _Named, *, batch: int, rank: int, padding: Padding = "EXPLICIT"
 ) -> Iterator[Case]:
-    """A shape that recurs goes by its first name. Explicit pads are half the filter."""
+    """A layer that recurs keeps its first name. Explicit pads are half the filter."""
     names: dict[Layer, str] = {}
     for name, layer in layers:
         names.setdefault(layer, name)

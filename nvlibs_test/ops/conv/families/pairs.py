@@ -11,6 +11,7 @@ from typing import Any
 from nvlibs_test.core.element_types import DOUBLE
 from nvlibs_test.core.item import Item
 from nvlibs_test.core.tensor import Tensor, shape_text
+from nvlibs_test.core.window import reach_of
 from nvlibs_test.ops.conv.families.traits import config
 from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.sampling.budget import Budget
@@ -25,7 +26,7 @@ _FILTER_RANGES = RANGES[:5]
 _STEPS = tuple(range(step, step + 1) for step in (1, 2, 3))
 # HALF_PAD is upstream's SAME: filter / 2 on both sides, one output more for an even filter.
 _PADDINGS = ("SAME", "HALF_PAD", "VALID")
-_MAX_HALF_SUM = 1 << 15  # So many products of data in [-1, 1) cannot overflow half.
+_MAX_HALF_SUM = 1 << 15  # A sum of this many products of data in [-1, 1) cannot overflow half.
 # Laid over the base config, which is NCHW double.
 _CONFIGS = {
     "float": config("float"),
@@ -71,7 +72,7 @@ class Space:
         return None
 
     def fits(self, values: Mapping[str, Any], budget: Budget) -> bool:
-        """Plain arithmetic, since building a problem for each of a million probes is slow."""
+        """Whether the values fit the budget. It builds no problem, as it runs a million times."""
         image = outputs = taps = 1
         for a in self.axes:
             size, reach = values[f"size_{a}"], _reach(values, a)
@@ -153,11 +154,11 @@ PARTS = {name: space.cases for name, space in SPACES.items()}
 
 
 def _reach(values: Mapping[str, Any], axis: str) -> int:
-    return (values[f"taps_{axis}"] - 1) * values[f"dilation_{axis}"] + 1
+    return reach_of(values[f"taps_{axis}"], values[f"dilation_{axis}"])
 
 
 def _scaled(problem: ConvProblem) -> ConvProblem:
-    """With the power of two as alpha that keeps a half result finite in every direction."""
+    """The problem with a power of two as alpha that keeps a half result finite."""
     filters, channels, *taps = problem.w.shape
     per_tap = max(channels, filters // problem.groups)
     terms = max(per_tap * math.prod(taps), problem.y.size // filters)

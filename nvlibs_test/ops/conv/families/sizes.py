@@ -27,7 +27,8 @@ _TILED = ("batch", "groups", "channels", "filters", "height", "width")
 # What a case is charged for each point of its large dimensions, in multiply-adds: its taps, its
 # small dimensions and a margin. Groups cost more, since they share neither input nor filter.
 _POINT_COST, _GROUP_COST = 3900, 8
-_THIRD_COST = 3  # Only pairs are owed, so a third large dimension comes only where it is cheap.
+# Only pairs must be covered, so a case gets a third large dimension only where that is cheap.
+_THIRD_COST = 3
 _WINDOWS = {"3x3": (3, 1), "1x1": (1, 1), "3x3_stride2": (3, 2), "1x1_stride2": (1, 2)}
 _LENGTHS = {"257": 257, "1025": 1025, "4099": 4099, "65537": 65537}
 # Stride, dilation and pad.
@@ -45,8 +46,10 @@ _VALUES = {
     "signed": (None, None),
     "positive": ((0.0, 1.0), (0.0, 1.0)),
     "constant": ((0.1, 0.1), (0.1, 0.1)),
-    "tiny": ((-1e-9, 1e-9), (-0.002, 0.002)),  # Below half's range; products below its normals.
-    "huge": ((-1e6, 1e6), (-15.0, 15.0)),  # Above half's range; sums near its top.
+    # The first is below half's range. The second has products below half's normal numbers.
+    "tiny": ((-1e-9, 1e-9), (-0.002, 0.002)),
+    # The first is above half's range. The second has sums near half's largest number.
+    "huge": ((-1e6, 1e6), (-15.0, 15.0)),
 }
 
 
@@ -190,14 +193,14 @@ def draw_stretched(row: Levels, length: int, rng: random.Random) -> ConvProblem:
         del sizes["height"]
         sizes["width"] = length
     elif dimension == "groups":
-        sizes |= {"groups": length, "channels": 1}  # Only depthwise layers have so many.
+        sizes |= {"groups": length, "channels": 1}  # Only depthwise layers have this many groups.
     else:
         sizes[dimension] = length
     return _sized(row, sizes, rng)
 
 
 def _sized(row: Levels, sizes: Mapping[str, int], rng: random.Random) -> ConvProblem:
-    """The spatial sizes are the output's."""
+    """A problem whose output has the spatial sizes in `sizes`."""
     taps, stride = _WINDOWS[row["window"]]
     axes = [
         Axis((sizes[name] - 1) * stride + rng.randint(1, stride), taps, stride, 1, *[taps // 2] * 2)

@@ -46,7 +46,8 @@ INTEGERS: dict[str, tuple[DType, DType, DType, DType]] = {
 PACKED = ("nchw", "nhwc")
 LAYOUTS = (*PACKED, "mixed_layouts", "gapped", "permuted")
 MODES = ("correlation", "flipped")
-# Alphas and betas. No binary type holds 0.6 or 0.3, so one that is narrowed on its way shows.
+# Alphas and betas. No binary type holds 0.6 or 0.3 exactly, so rounding one to a narrower type
+# shows.
 _BLENDS = {
     "no_blend": ((1,), (0,)),
     "alpha": ((0.6, -1.5, 2), (0,)),
@@ -69,8 +70,8 @@ MATHS = tuple(_MATH_TYPES)
 class Counts(NamedTuple):
     batch: int
     groups: int
-    channels: int  # Of one group.
-    filters: int  # Of one group.
+    channels: int  # Input channels in one group.
+    filters: int  # Filters in one group.
 
 
 def grouped(grouping: str, batch: int, first: int, second: int, rng: random.Random) -> Counts:
@@ -171,7 +172,8 @@ def draw_layouts(
     if level == "mixed_layouts":
         odd = rng.randrange(3)
         return other if odd == 0 else own, other if odd == 1 else own, other if odd == 2 else own
-    # Mostly both, so that the result is strided in two directions and an operand in all three.
+    # Usually both x and y are strided. Then every direction has a strided operand, and two of
+    # them have a strided result.
     strided = rng.choice(("xy", "xy", "xy", "xy", "x", "y"))
     x_layout, y_layout = (
         _strides(shape, own, level, rng) if name in strided else own

@@ -1,4 +1,4 @@
-"""Draws one spatial axis of a pooling that has the named corners."""
+"""Sorts random axes by the corners that they have in a pooling, and picks one by its corners."""
 
 import functools
 import random
@@ -8,8 +8,9 @@ from typing import NamedTuple
 from nvlibs_test.core.element_types import FLOAT
 from nvlibs_test.core.errors import InvalidProblem
 from nvlibs_test.core.tensor import Tensor
-from nvlibs_test.core.window import Axis, Padding, rule_pads
+from nvlibs_test.core.window import Axis, Padding
 from nvlibs_test.ops.pool.problem import PoolMode, PoolProblem
+from nvlibs_test.sampling.axes import random_axis
 from nvlibs_test.sampling.covering import Feasible, Levels, among
 
 # Each factor's levels, the ordinary one first.
@@ -61,8 +62,8 @@ def feasible_windows() -> Feasible:
     return among((*WINDOW_FACTORS, "mode"), combinations)
 
 
-def draw_window(row: Levels, rng: random.Random) -> Axis:
-    """`row` must be feasible."""
+def pick_window(row: Levels, rng: random.Random) -> Axis:
+    """An axis with the levels of `row`, which must be feasible."""
     windows = _catalogue()[tuple(row[name] for name in WINDOW_FACTORS)]
     return rng.choice([w.axis for w in windows if row["mode"] == "with_pads" or not w.blind])
 
@@ -80,7 +81,7 @@ def _catalogue() -> dict[tuple[str, ...], list[_Window]]:
     rng, found = random.Random(0), defaultdict(list)
     for _ in range(_DRAWS):
         pad, ceil = rng.choice(WINDOW_FACTORS["pad"]), rng.random() < 0.6
-        axis = _random_axis(pad, rng)
+        axis = random_axis(pad, RULES.get(pad, "EXPLICIT"), rng)
         # SAME fixes the output's size, and the two SAME rules differ only at an odd total.
         if (ceil and pad in RULES) or (pad == "same_lower" and axis.before == axis.after):
             continue
@@ -92,28 +93,8 @@ def _catalogue() -> dict[tuple[str, ...], list[_Window]]:
     return found
 
 
-def _random_axis(pad: str, rng: random.Random) -> Axis:
-    taps, dilation = rng.choice((1, 2, 2, 3, 3, 4, 5, 7, 9, 13)), rng.choice((1, 1, 1, 2, 2, 3))
-    reach = (taps - 1) * dilation + 1
-    stride = rng.choice((1, 2, rng.randint(2, 4), reach, reach + rng.randint(1, 2)))
-    near, few, many = rng.randint(1, reach + 1), rng.randint(1, 4 * stride), rng.randint(8, 17)
-    size = rng.choice((1, near, near, reach + few, reach + few, min(70, many * stride + near)))
-    half = max(1, reach // 2)
-    some, deep, crop = rng.choice((1, half)), rng.randint(half + 1, reach + 2), -rng.randint(1, 2)
-    pads = {
-        "padded": [(some, some)],
-        "uneven_pad": [(0, some), (some, 0), (some - 1, some), (some, some - 1)],
-        "deep_pad": [(deep, deep), (deep, deep), (deep, 0), (0, deep)],
-        "negative_pad": [(crop, crop), (crop, some), (some, crop), (0, crop), (crop, 0)],
-    }
-    before, after = rng.choice(pads.get(pad, [(0, 0)]))
-    if pad in RULES:
-        (before,), (after,) = rule_pads(RULES[pad], (size,), (taps,), (stride,), (dilation,))
-    return Axis(size, taps, stride, dilation, before, after)
-
-
 def _outputs(axis: Axis, mode: PoolMode, ceil: bool) -> int:
-    """0 if the axis is not valid, or its crops leave nothing."""
+    """The count of outputs, or 0 if the axis is not valid or its crops leave nothing."""
     if axis.size + min(0, axis.before) + min(0, axis.after) < 1:
         return 0
     x = Tensor.build((1, 1, axis.size), FLOAT)

@@ -76,7 +76,8 @@ _VALUES = {
     "close": ((1.0, 1.0001), (1.0, 1.01)),  # Tied in a narrower type, or in half itself.
     "tiny": ((-1e-9, 1e-9), (-0.002, 0.002)),
     "huge": ((1e6, 1e7), (500.0, 1000.0)),  # A sum of these leaves half's range.
-    "far_below_zero": ((-1e12, -1e11), (-3000.0, -2000.0)),  # Under a stand-in for minus infinity.
+    # Below the finite values that kernels use for minus infinity.
+    "far_below_zero": ((-1e12, -1e11), (-3000.0, -2000.0)),
 }
 _EXTREMES = {
     "closest": ((1.0, 1.00000001), None),  # Tied in float.

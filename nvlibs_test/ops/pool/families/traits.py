@@ -10,7 +10,7 @@ from nvlibs_test.core.window import Axis
 from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
 from nvlibs_test.ops.conv.families.edges import PLACES, WIDTHS
 from nvlibs_test.ops.conv.families.traits import BATCHES, PRECISIONS, draw_layouts
-from nvlibs_test.ops.pool.families.axes import MODES, RATIOS, RULES, draw_window, mild_window
+from nvlibs_test.ops.pool.families.axes import MODES, RATIOS, RULES, mild_window, pick_window
 from nvlibs_test.ops.pool.problem import Pooling, PoolProblem
 from nvlibs_test.sampling.covering import Levels
 
@@ -25,7 +25,7 @@ def _placed(row: Levels, corner: Any, mild: Callable[[], Any], rng: random.Rando
 
 
 def draw_sliding(row: Levels, rng: random.Random) -> Pooling:
-    axes = _placed(row, draw_window(row, rng), functools.partial(mild_window, rng), rng)
+    axes = _placed(row, pick_window(row, rng), functools.partial(mild_window, rng), rng)
     return with_windows(row, axes, rng)
 
 

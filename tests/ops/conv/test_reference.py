@@ -12,6 +12,7 @@ from nvlibs_test.core.tensor import Tensor
 from nvlibs_test.ops.conv.definition import sums_of_products
 from nvlibs_test.ops.conv.problem import DIRECTIONS, ConvProblem
 from nvlibs_test.ops.conv.reference import HOST_TILING, Tiling, convolve
+from tests.support.conv_reference import reference
 from tools.random_problems import random_problem
 
 # Small enough to split every axis of a small problem: groups, channels, batch and image.
@@ -21,16 +22,6 @@ TILINGS = [HOST_TILING, Tiling(1, 1, 1), Tiling(40, 3, 100), Tiling(300, 8, 30)]
 def arrays_for(problem, seed=0):
     rng = np.random.default_rng(seed)
     return {name: rng.uniform(-1, 1, getattr(problem, name).shape) for name in "xwy"}
-
-
-def reference(problem, arrays, tiling=None):
-    result, written = np.zeros(problem.result.shape), np.zeros(problem.result.shape, int)
-    for box, values in convolve(problem, arrays, tiling=tiling):
-        assert values.shape == result[box].shape
-        result[box] = values
-        written[box] += 1
-    assert (written == 1).all()
-    return result
 
 
 def problem_of(x, w, dtype=DOUBLE, **arguments):

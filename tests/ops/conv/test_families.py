@@ -10,6 +10,7 @@ from nvlibs_test.cases.loader import load_file, load_text, suite_path
 from nvlibs_test.core.window import Axis
 from nvlibs_test.ops.conv.families import pairs
 from tests.support.running import SHARED
+from tools.faults.planting import cheapest_first
 
 
 @functools.cache
@@ -177,3 +178,8 @@ def test_regressions_has_every_problem_of_upstream():
     assert len({label for label, _ in theirs}) == 18
     default = {(-1, 1): None}
     assert [label for label, (p, v) in theirs if (p, default.get(v, v)) not in ours] == []
+
+
+def test_what_a_cpu_cannot_run_in_regressions_is_labelled_large():
+    for item in cheapest_first("regressions"):
+        assert item.label.startswith("large.") == (item.problem.multiply_adds > 1e8), item.id

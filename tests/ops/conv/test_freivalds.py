@@ -11,7 +11,7 @@ from nvlibs_test.core.tensor import Tensor
 from nvlibs_test.ops.conv import freivalds
 from nvlibs_test.ops.conv import passes as conv
 from nvlibs_test.ops.conv.problem import DIRECTIONS, ConvProblem
-from tests.ops.test_conv_reference import reference
+from tests.support.conv_reference import reference
 from tests.support.running import check
 from tools.random_problems import random_problem
 
@@ -40,7 +40,7 @@ def solved(problem, values=range(-4, 5)):
 
 
 def confirms(problem, arrays, result, seed=0):
-    return conv._confirms_integers(problem, arrays, result, np.random.default_rng(seed))
+    return conv.confirms_integers(problem, arrays, result, np.random.default_rng(seed))
 
 
 @pytest.mark.usefixtures("any_size")

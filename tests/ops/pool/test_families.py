@@ -1,21 +1,15 @@
-"""The corners of pooling, fused and quantized cases, read back from the problems of `standard`."""
+"""The corners of pooling cases, read back from the problems of `standard`."""
 
 import itertools
 
 import pytest
 
-from nvlibs_test.cases.generation import generate
-from nvlibs_test.cases.loader import load_text
-from nvlibs_test.core.element_types import BFLOAT16, FLOAT, HALF, INT8, INT32, UINT8
+from nvlibs_test.core.element_types import BFLOAT16, HALF
 from tests.support.running import run_pytest
-from tools.faults.planting import cheapest_first
+from tests.support.suites import suite_problems
 
 MODES = {"max", "avg_include_pad", "avg_exclude_pad"}
 LAYOUTS = {"NCHW", "NHWC", "strided"}
-
-
-def _problems(operation, suite="standard"):
-    return [item.problem for item in cheapest_first(suite) if item.problem.operation == operation]
 
 
 def _on_an_axis(holds):
@@ -38,7 +32,7 @@ WINDOWS = {
 
 @pytest.mark.parametrize("corner", WINDOWS)
 def test_every_corner_of_a_window_meets_every_mode_rank_and_layout(corner):
-    having = list(filter(WINDOWS[corner], _problems("pool")))
+    having = list(filter(WINDOWS[corner], suite_problems("pool")))
     assert {(p.mode, p.direction) for p in having} == set(itertools.product(MODES, ("fwd", "bwd")))
     assert {len(p.axes) for p in having} == {1, 2, 3}
     assert {p.x.layout for p in having} == LAYOUTS
@@ -47,7 +41,7 @@ def test_every_corner_of_a_window_meets_every_mode_rank_and_layout(corner):
 def test_both_adaptive_rules_run_where_they_differ():
     seen = {
         (p.rule, p.mode == "max", len(p.output_size))
-        for p in _problems("adaptive_pool")
+        for p in suite_problems("adaptive_pool")
         if any(i > o and i % o >= 2 for i, o in zip(p.x.shape[2:], p.output_size))
     }
     assert seen == set(itertools.product(("PER_BIN", "FIXED_WINDOW"), (True, False), (1, 2, 3)))
@@ -55,45 +49,19 @@ def test_both_adaptive_rules_run_where_they_differ():
 
 @pytest.mark.parametrize("operation", ["pool", "adaptive_pool"])
 def test_long_averages_run_in_both_16_bit_types_at_every_rank(operation):
-    long = [p for p in _problems(operation) if p.multiply_adds > 512 * p.y.size and p.mode != "max"]
+    long = [
+        p for p in suite_problems(operation) if p.multiply_adds > 512 * p.y.size and p.mode != "max"
+    ]
     seen = {(p.x.dtype, len(p.widest)) for p in long}
     assert seen >= set(itertools.product((HALF, BFLOAT16), (1, 2, 3)))
 
 
 def test_only_the_pooling_suite_asks_for_infinities_and_nan():
     def asked(suite):
-        return {p.non_finite for p in _problems("pool", suite)}
+        return {p.non_finite for p in suite_problems("pool", suite)}
 
     assert asked("standard") == {"FINITE_ONLY"}
     assert asked("pooling") - asked("standard") == {"INFINITIES", "INFINITIES_AND_NAN"}
-
-
-def test_every_epilogue_meets_every_blend():
-    fused = _problems("fused_conv")
-    assert (
-        len({(not p.bias, p.activation, p.conv.alpha == 1, not p.conv.beta) for p in fused}) == 20
-    )
-
-
-def test_cudnns_int8_configs_are_there():
-    plain = [p for p in _problems("quantized_conv") if not p.quantization]
-    assert {(p.x.dtype, p.y.dtype, p.x.layout) for p in plain} == {
-        *itertools.product((INT8, UINT8), (INT8, FLOAT), ["NHWC"]),
-        (INT8, INT8, "NCHW_VECT_C"),
-    }
-
-
-def test_the_depthwise_part_is_what_the_opencl_kernel_takes():
-    items = load_text(generate("quantized", ["int8_depthwise"]).text).items
-    assert len(items) > 20
-    for p in (item.problem for item in items):
-        assert p.quantization and p.y.dtype != INT32 and p.groups == p.x.shape[1]
-        assert p.x.layout == p.y.layout == "NHWC" and len(p.conv.axes) < 3
-
-
-def test_what_a_cpu_cannot_run_in_regressions_is_labelled_large():
-    for item in cheapest_first("regressions"):
-        assert item.label.startswith("large.") == (item.problem.multiply_adds > 1e8), item.id
 
 
 @pytest.mark.needs("torch")

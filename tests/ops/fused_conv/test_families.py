@@ -1,0 +1,8 @@
+from tests.support.suites import suite_problems
+
+
+def test_every_epilogue_meets_every_blend():
+    fused = suite_problems("fused_conv")
+    assert (
+        len({(not p.bias, p.activation, p.conv.alpha == 1, not p.conv.beta) for p in fused}) == 20
+    )
