@@ -75,7 +75,7 @@ def test_a_seed_gives_its_own_sequence():
 
 
 def test_two_faults_give_two_findings():
-    fuzzer = fuzzed(f"{KERNELS}:two_faults", 150)
+    fuzzer = fuzzed(f"{KERNELS}:two_faults", 400)
     found = fuzzer.findings.found
     assert sorted(f.failure.item.problem.x.shape for f in found) == [(1, 3, 1), (9, 1, 1)]
     assert sum(1 + f.repeats + f.lookalikes for f in found) == fuzzer.failed > 10

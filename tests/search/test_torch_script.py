@@ -39,12 +39,17 @@ def status(script):
     return 0
 
 
+def sums_in_16_bits(p):
+    """torch's result may then be wrong, and pass only on some data: see docs/findings.md."""
+    return p.operation == "conv" and p.direction != "fwd" and p.result.dtype.itemsize == 2
+
+
 @pytest.mark.parametrize("operation", SEARCHABLE)
 def test_a_script_passes_a_right_result_and_fails_a_wrong_one(passing, operation):
     assert len(passing[operation]) >= 10
-    for _, script in passing[operation]:
+    for failure, script in passing[operation]:
         assert "nvlibs" not in script
-        assert status(script) == 0, script
+        assert sums_in_16_bits(failure.item.problem) or status(script) == 0, script
         assert (
             status(script.replace("library(*operands).cpu().double()", "1e4 + library(*operands)"))
             == 2

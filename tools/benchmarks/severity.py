@@ -16,9 +16,9 @@ from unittest import mock
 from nvlibs_test.cases.loader import load_paths, suite_path
 from nvlibs_test.checks.engine import CheckEngine
 from nvlibs_test.core.item import Item
+from nvlibs_test.core.row import Row
 from nvlibs_test.core.settings import Settings
 from nvlibs_test.reporting.known_file import KnownFile
-from nvlibs_test.reporting.report import Row
 from nvlibs_test.reporting.severity import Origin, Severity, element_count
 from nvlibs_test.worker.client import WorkerClient
 from nvlibs_test.worker.process import WorkerLost
