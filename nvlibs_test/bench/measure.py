@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from nvlibs_test.bench.timing import Plan, Timing, time_algorithms
+from nvlibs_test.bench.timing import Timing, TimingPlan, time_algorithms
 from nvlibs_test.cases.benchmarks import Benchmark
 from nvlibs_test.checks.selection import no_match
 from nvlibs_test.core.errors import BadInput
@@ -25,7 +25,7 @@ class BenchmarkRow:
 
     @property
     def flops(self) -> int:
-        """Of the direct sum, whatever the algorithm saves."""
+        """The operations of the direct sum, even if the algorithm needs fewer."""
         return 2 * self.benchmark.problem.multiply_adds
 
     @property
@@ -41,14 +41,14 @@ class BenchmarkRow:
         return [f"emulated {feature}" for feature in self.check.emulated] + copies
 
 
-def measure(checker: WorkerClient, benchmark: Benchmark, plan: Plan) -> Iterator[BenchmarkRow]:
+def measure(client: WorkerClient, benchmark: Benchmark, plan: TimingPlan) -> Iterator[BenchmarkRow]:
     """An algorithm that does not pass its check gets a row with the reason, and no time."""
     if benchmark.disabled:
         results = [Row.of(benchmark, None, "disabled", reason="its label starts with DISABLED_")]
     else:
-        results = checker.check(benchmark)
+        results = client.check(benchmark)
     if not results:
-        reason = no_match(checker.settings.algos)
+        reason = no_match(client.settings.algos)
         results = [Row.of(benchmark, NO_ALGORITHM, "unsupported", reason=reason)]
     checks = {result.algo: result for result in results}
     passed = [result.algo for result in results if result.outcome == "passed"]
@@ -66,28 +66,28 @@ def measure(checker: WorkerClient, benchmark: Benchmark, plan: Plan) -> Iterator
                 Timing(result.algo, result.outcome, result.reason), FASTEST if whole else None
             )
     if benchmark.fastest and len(passed) > 1:
-        # The winner is timed afresh: the least of many noisy times would flatter it.
+        # The winner is timed afresh: the least of many noisy times is too low.
         search = dataclasses.replace(plan, repetitions=min(plan.repetitions, _SEARCH_REPETITIONS))
-        tried = list(_timings(checker, benchmark, passed, search))
+        tried = list(_timings(client, benchmark, passed, search))
         yield from (row(timing) for timing in tried if not timing.samples)
         ranked = sorted((timing for timing in tried if timing.samples), key=lambda t: t.median)
         passed = [timing.algo for timing in ranked[:1]]
-    for timing in _timings(checker, benchmark, passed, plan):
+    for timing in _timings(client, benchmark, passed, plan):
         yield row(timing, FASTEST if benchmark.fastest else None)
 
 
 def _timings(
-    checker: WorkerClient, benchmark: Benchmark, names: Sequence[str], plan: Plan
+    client: WorkerClient, benchmark: Benchmark, names: Sequence[str], plan: TimingPlan
 ) -> Iterator[Timing]:
-    """One for each name. A crash or a hang costs only that algorithm's."""
+    """A timing for each name. A crash or a hang fails only the algorithm that caused it."""
     pending = list(names)
     while pending:
         try:
-            for timing in checker.run(time_algorithms, benchmark, tuple(pending), plan):
+            for timing in client.run(time_algorithms, benchmark, tuple(pending), plan):
                 pending.remove(timing.algo)
                 yield timing
             if timing.outcome in FAILURES:
-                checker.close()  # Its memory or its CUDA context may be spoiled.
+                client.close()  # Its memory or its CUDA context may be spoiled.
         except (WorkerLost, BadInput) as lost:
             timed_out = isinstance(lost, WorkerLost) and lost.timed_out
             reason = f"while being timed: {lost}"

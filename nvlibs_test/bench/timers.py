@@ -34,7 +34,7 @@ class HostClock:
 
 
 class CudaEvents(HostClock):
-    """Calls are queued back to back, so launch gaps count only where the device runs dry."""
+    """Calls are queued back to back, so launch gaps count only when the device is idle."""
 
     name = "cuda-events"
 
@@ -50,7 +50,7 @@ class CudaEvents(HostClock):
 
 
 class CuptiRecords(HostClock):
-    """Raises what stops CUPTI from timing a small kernel."""
+    """The constructor times a small kernel, and so raises an error if CUPTI is unusable."""
 
     name = "cupti"
 

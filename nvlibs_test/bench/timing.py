@@ -21,7 +21,7 @@ _MAX_ITERATIONS = 10_000
 
 
 @dataclass(frozen=True)
-class Plan:
+class TimingPlan:
     timing: str = "kernel-duration"
     repetitions: int = 9  # The fewest on which Google Benchmark's compare.py trusts its U test.
     min_seconds: float = 0.02  # Of one repetition, by the host's clock.
@@ -53,13 +53,13 @@ class Timing:
         return statistics.stdev(seconds) / statistics.fmean(seconds) if len(seconds) > 1 else None
 
 
-def describe_timer(engine: CheckEngine, plan: Plan) -> Iterator[tuple[str, str]]:
+def describe_timer(engine: CheckEngine, plan: TimingPlan) -> Iterator[tuple[str, str]]:
     timer = timer_for(plan.timing, engine.memory)
     yield timer.name, timer.note
 
 
 def time_algorithms(
-    engine: CheckEngine, item: Item, names: Sequence[str], plan: Plan
+    engine: CheckEngine, item: Item, names: Sequence[str], plan: TimingPlan
 ) -> Iterator[Timing]:
     """Stops after an error, which may have spoiled the buffers."""
     buffers, loaded, name = None, None, names[0]
@@ -84,7 +84,7 @@ def time_algorithms(
 
 
 def _time(
-    engine: CheckEngine, item: Item, algorithm: Algorithm, buffers: CallBuffers, plan: Plan
+    engine: CheckEngine, item: Item, algorithm: Algorithm, buffers: CallBuffers, plan: TimingPlan
 ) -> Timing:
     timer = timer_for(plan.timing, engine.memory)
     with engine.watch(algorithm.name, SETUP_SECONDS):
@@ -100,7 +100,7 @@ def _time(
         with engine.watch(algorithm.name, limit):
             start = time.perf_counter()
             for batch in [1] * count if accumulates else [count]:
-                buffers.restore_result()  # Or an earlier call's would pass for these calls'.
+                buffers.restore_result()  # So that an earlier call's result cannot pass the check.
                 engine.memory.synchronize()
                 cpu -= time.process_time()
                 seconds += timer.seconds(functools.partial(kernel, call), batch)

@@ -1,8 +1,6 @@
 """From case files to named, validated items."""
 
-import contextlib
 import dataclasses
-import gc
 import itertools
 import os
 from collections import Counter
@@ -13,6 +11,7 @@ from typing import Any
 
 from nvlibs_test.cases.folders import case_files
 from nvlibs_test.core.errors import BadInput, InvalidProblem, WrongKind, near_miss
+from nvlibs_test.core.garbage_collection import collector_paused
 from nvlibs_test.core.item import Item
 from nvlibs_test.ops.operation import Config, ConfigKind
 from nvlibs_test.ops.registry import TEST_KINDS, operation_for
@@ -95,19 +94,7 @@ def load_file(path: str | Path) -> CaseFile:
     return load_text(read_text(Path(path)), str(path), Path(path).stem)
 
 
-@contextlib.contextmanager
-def _without_collections() -> Iterator[None]:
-    """Pauses garbage collection, which would visit all that is loaded and free none of it."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
-@_without_collections()
+@collector_paused()
 def load_text(text: str, file: str = "<text>", stem: str = "text") -> CaseFile:
     """`file` is for messages and `stem` starts each id. BadInput has a line per bad case."""
     tests = pb.Tests()

@@ -32,19 +32,19 @@ def main(arguments: argparse.Namespace) -> int:
     items = [item for file in load_paths(arguments.files) for item in file.items]
     settings = settings_from(arguments)
     kinds: set[_Kind] = set()
-    with WorkerClient(settings) as checker:
+    with WorkerClient(settings) as client:
         for item in items:
             try:
-                lines = list(checker.run(_lines, item))
+                lines = list(client.run(_lines, item))
             except WorkerLost as lost:
                 lines = [(f"{NO_ALGORITHM}  crashed: {lost}", "error")]
             for line, kind in lines:
                 print(f"{item.id}  {line}")
                 kinds.add(kind)
-        unmatched = algo_globs.unoffered(settings.algos, items, checker)
-    for death in checker.deaths:
+        unmatched = algo_globs.unoffered(settings.algos, items, client)
+    for death in client.deaths:
         print(death, file=sys.stderr)
-    if "error" in kinds or checker.deaths:
+    if "error" in kinds or client.deaths:
         return 1
     if "usable" in kinds:
         if unmatched:

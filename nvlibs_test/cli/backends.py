@@ -35,10 +35,10 @@ def main(arguments: argparse.Namespace) -> int:
 
 def _status(name: str) -> str:
     """Each starts in a worker of its own, since some libraries clash in one process."""
-    with WorkerClient(Settings(backend=name)) as checker:
-        facts, operations = checker.environment, ", ".join(checker.run(_operations))
-    if checker.deaths:
-        raise BadInput(f"back end {name} cannot end: {checker.deaths[0]}")
+    with WorkerClient(Settings(backend=name)) as client:
+        facts, operations = client.environment, ", ".join(client.run(_operations))
+    if client.deaths:
+        raise BadInput(f"back end {name} cannot end: {client.deaths[0]}")
     device = f" on {facts['device']}" if "device" in facts else ""
     return f"{facts.get('version', 'available')}{device}: {operations}"
 

@@ -12,7 +12,7 @@ from nvlibs_test.backends.registry import input_files
 from nvlibs_test.bench import table
 from nvlibs_test.bench.google_json import to_json
 from nvlibs_test.bench.measure import BenchmarkRow, measure
-from nvlibs_test.bench.timing import Plan, describe_timer
+from nvlibs_test.bench.timing import TimingPlan, describe_timer
 from nvlibs_test.cases.benchmarks import (
     Benchmark,
     benchmark_suite_path,
@@ -33,7 +33,7 @@ _NOTHING_TIMED = 5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
+    add, defaults = parser.add_argument, TimingPlan()
     add("--proto_path", action="append", default=[], metavar="P",
         help="a benchmark file or a folder of them; repeatable")  # fmt: skip
     add("--suite", action="append", default=[], metavar="NAME",
@@ -42,10 +42,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="only ids (file/label/direction) that match; a leading - inverts it")  # fmt: skip
     add("--benchmark_list_tests", action="store_true", help="print the ids and run nothing")
     add("--timing", choices=("kernel-duration", "host-duration", "kernel-cycles"),
-        default=Plan.timing, help="time on the device (the default), or on the host")  # fmt: skip
-    add("--benchmark_repetitions", type=number(int, 1), default=Plan.repetitions, metavar="N",
+        default=defaults.timing, help="time on the device (the default), or on the host")  # fmt: skip
+    add("--benchmark_repetitions", type=number(int, 1), default=defaults.repetitions, metavar="N",
         help="samples of each time (default: %(default)s)")  # fmt: skip
-    add("--benchmark_min_time", type=number(seconds, 0), default=Plan.min_seconds, metavar="S",
+    add("--benchmark_min_time", type=number(seconds, 0), default=defaults.min_seconds, metavar="S",
         help="seconds that one repetition lasts at least (default: %(default)s)")  # fmt: skip
     add("--output", "--benchmark_out", type=Path, metavar="FILE",
         help="write Google Benchmark JSON here")  # fmt: skip
@@ -72,16 +72,16 @@ def main(arguments: argparse.Namespace) -> int:
     if arguments.output:
         kernel = input_files(settings.backend, settings.options)
         require_writable(arguments.output, [*{one.file for one in loaded}, *kernel])
-    with WorkerClient(settings) as checker:
-        rows = _run(checker, benchmarks, arguments)
+    with WorkerClient(settings) as client:
+        rows = _run(client, benchmarks, arguments)
         unseen = algo_globs.unmatched(settings.algos, {row.timing.algo for row in rows})
-        unmatched = algo_globs.unoffered(unseen, loaded, checker)
-    for death in checker.deaths:
+        unmatched = algo_globs.unoffered(unseen, loaded, client)
+    for death in client.deaths:
         print(death, file=sys.stderr)
     outcomes = {row.timing.outcome for row in rows}
     if any(row.check.check == "internal" for row in rows):
         return _INTERNAL_ERROR
-    if outcomes.intersection(FAILURES) or checker.deaths:
+    if outcomes.intersection(FAILURES) or client.deaths:
         return 1
     if "passed" not in outcomes:
         return _NOTHING_TIMED
@@ -91,22 +91,24 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _run(
-    checker: WorkerClient, benchmarks: list[Benchmark], arguments: argparse.Namespace
+    client: WorkerClient, benchmarks: list[Benchmark], arguments: argparse.Namespace
 ) -> list[BenchmarkRow]:
-    plan = Plan(arguments.timing, arguments.benchmark_repetitions, arguments.benchmark_min_time)
+    plan = TimingPlan(
+        arguments.timing, arguments.benchmark_repetitions, arguments.benchmark_min_time
+    )
     as_json = arguments.benchmark_format == "json"
     console, rows = sys.stderr if as_json else sys.stdout, []
     try:
-        ((timer, note),) = checker.run(describe_timer, plan)
+        ((timer, note),) = client.run(describe_timer, plan)
     except WorkerLost as lost:
         raise BadInput(f"the timer cannot start: {lost}; try --timing=host-duration") from None
-    facts = environment(checker.settings, checker.environment)
+    facts = environment(client.settings, client.environment)
     facts |= {"timing": plan.timing, "timer": timer, "timer_note": note}
     clock = f"{plan.timing} by {timer}" + (f" ({note})" if note else "")
     print(describe_backend(facts), clock, table.HEADER, sep="\n", file=console, flush=True)
     try:
         for benchmark in benchmarks:
-            for row in measure(checker, benchmark, plan):
+            for row in measure(client, benchmark, plan):
                 rows.append(row)
                 print(table.line(row), file=console, flush=True)
     finally:  # An interrupted run keeps what it has measured.

@@ -39,7 +39,7 @@ _OUTPUT_FLAGS = (
 
 def main(step: str, *arguments: str) -> int:
     try:
-        for run in commands(arguments):  # Now, since a run may never start.
+        for run in commands(arguments):  # Old reports are marked now, as pytest may not start.
             stated = _stated(run)
             if (report := vars(stated)["--nv_report"]) and not stated.collect_only:
                 mark_as_earlier(Path(report))

@@ -42,8 +42,10 @@ def main(arguments: argparse.Namespace) -> int:
         write_atomically(arguments.output, text)
     else:
         sys.stdout.write(text)
-    left_out = f"; {generated.over_budget} more are over the budget" * bool(generated.over_budget)
-    print(f"{generated.cases} cases{left_out}", file=sys.stderr)
+    summary = f"{generated.cases} cases"
+    if generated.over_budget:
+        summary += f"; {generated.over_budget} more are over the budget"
+    print(summary, file=sys.stderr)
     return 0
 
 

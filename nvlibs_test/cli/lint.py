@@ -28,7 +28,8 @@ def main(arguments: argparse.Namespace) -> int:
                     file=sys.stderr,
                 )
         disabled = sum(item.disabled for item in file.items)
-        print(f"{file.path}: {len(file.items)} items" + f", {disabled} disabled" * bool(disabled))
+        remark = f", {disabled} disabled" if disabled else ""
+        print(f"{file.path}: {len(file.items)} items{remark}")
     return 0
 
 

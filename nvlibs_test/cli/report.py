@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 
 from nvlibs_test.reporting.files import require_writable, write_atomically
-from nvlibs_test.reporting.html_page import html_page
 from nvlibs_test.reporting.markdown_page import markdown_page
 from nvlibs_test.reporting.overview import Overview
 from nvlibs_test.reporting.reading import as_report, json_files, read_json, runs
@@ -18,7 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    """Exits 0 whatever the verdict, so that CI goes on to publish the page."""
+    """Exits 0 even if the runs failed, so that CI goes on to publish the page."""
+    from nvlibs_test.reporting.html_page import html_page  # Only this command needs Jinja2.
+
     found = (path for name in arguments.reports for path in json_files(name))
     paths, output = list({path.resolve(): path for path in found}.values()), arguments.output
     if output:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-# Starting, planning and compiling are outside the timeout. This only ends a true hang there.
+# The time limit for starting, planning and compiling, which --nv_timeout does not cover.
 SETUP_SECONDS = 1800.0
 
 

@@ -1,4 +1,4 @@
-"""Finds the values of --nv_algo that match nothing, which the other values would hide."""
+"""Finds each value of --nv_algo that matches no algorithm, even if other values match some."""
 
 import contextlib
 import json
@@ -13,7 +13,8 @@ from nvlibs_test.core.row import NO_ALGORITHM
 from nvlibs_test.worker.client import WorkerClient
 from nvlibs_test.worker.process import WorkerLost
 
-# `make conformance` sets it to a file, in which each back end's run leaves a line for it to judge.
+# `make conformance` runs two back ends, and a glob need match in only one. It sets this variable to
+# a file, and each run appends its unmatched globs there instead of failing.
 TALLY_VARIABLE = "NVLIBS_TEST_UNMATCHED_ALGOS"
 
 
@@ -22,18 +23,18 @@ def unmatched(globs: Sequence[str], names: Collection[str]) -> list[str]:
     return [glob for glob in globs if not any(fnmatchcase(name, glob) for name in real)]
 
 
-def unoffered(globs: Sequence[str], items: Iterable[Item], checker: WorkerClient) -> list[str]:
+def unoffered(globs: Sequence[str], items: Iterable[Item], client: WorkerClient) -> list[str]:
     """The globs that would get a row in none of `items`. It runs no kernel, and stops early."""
     left = list(globs)
     for item in items:
         if not left:
             break
         try:
-            left = unmatched(left, list(checker.run(_names, item)))
+            left = unmatched(left, list(client.run(_names, item)))
         except WorkerLost as lost:
-            if lost.algorithm is None:  # Otherwise it is for the run that checks this item.
-                checker.deaths.append(f"{lost}, outside any call to the back end")
-        except BadInput:  # No new worker starts.
+            if lost.algorithm is None:  # Otherwise the run that checks this item reports it.
+                client.deaths.append(f"{lost}, outside any call to the back end")
+        except BadInput:  # A new worker could not start.
             break
     return left
 
@@ -60,5 +61,5 @@ def unmatched_in_all(tally: Sequence[str], runs: int) -> list[str]:
 
 
 def _names(engine: CheckEngine, item: Item) -> Iterator[str]:
-    with contextlib.suppress(Exception):  # That is a row of the run that checks this item.
+    with contextlib.suppress(Exception):  # The run that checks this item reports the error.
         yield from [algorithm.name for algorithm in engine.algorithms(item)]

@@ -12,8 +12,7 @@ import pytest
 
 from nvlibs_test.core.errors import BadInput
 from nvlibs_test.core.flags import add_settings_flags, number, settings_from
-
-ORDERS = "nvlibs_orders"  # The key of our part of an xdist worker's input.
+from nvlibs_test.plugin.keys import WORKER_SETUP
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -72,10 +71,10 @@ def pytest_xdist_auto_num_workers(config: pytest.Config) -> Generator[None, int,
 
 def pytest_configure(config: pytest.Config) -> None:
     # A remote worker lacks the ini file and the variables that may have named the cases.
-    ordered = ORDERS in getattr(config, "workerinput", ())
+    is_xdist_worker = WORKER_SETUP in getattr(config, "workerinput", ())
     if config.option.help:
         return
-    if not (ordered or _names_cases(config.option)):
+    if not (is_xdist_worker or _names_cases(config.option)):
         # Flags in `addopts` are only defaults, and must not stop a project's other tests.
         words = map(str, config.invocation_params.args)
         if stray := [word for word in words if word.startswith("--nv_")]:
@@ -83,15 +82,18 @@ def pytest_configure(config: pytest.Config) -> None:
                 f"{stray[0].partition('=')[0]} needs cases; add --proto_path=P or --nv_suite=NAME"
             )
         return
-    if not ordered:
-        with _as_usage_error():  # Again, since a plugin that a conftest names misses early hooks.
+    if not is_xdist_worker:
+        # Done again here, since a plugin that a conftest names misses the early hooks.
+        with _as_usage_error():
             _mark_earlier_report(config.option)
     from nvlibs_test.worker.process import WorkerProcess
 
     # A named back end starts while this process imports NumPy and loads the cases.
     settings, worker = settings_from(config.option), None
-    elsewhere = ordered or settings.in_process or config.getoption("dist", "no") != "no"
-    if not (elsewhere or config.option.collectonly or settings.backend == "auto"):
+    no_worker_here = (
+        is_xdist_worker or settings.in_process or config.getoption("dist", "no") != "no"
+    )
+    if not (no_worker_here or config.option.collectonly or settings.backend == "auto"):
         with _as_usage_error():
             worker = WorkerProcess(settings)
         config.add_cleanup(worker.kill)
@@ -110,7 +112,7 @@ def _mark_earlier_report(option: argparse.Namespace) -> None:
 
 @contextlib.contextmanager
 def _as_usage_error() -> Iterator[None]:
-    """pytest turns that into exit status 4, with no traceback."""
+    """Turns BadInput into pytest's UsageError, which exits with status 4 and no traceback."""
     try:
         yield
     except BadInput as error:

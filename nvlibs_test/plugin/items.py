@@ -9,15 +9,11 @@ import pytest
 
 from nvlibs_test.cases.loader import CaseFile
 from nvlibs_test.core.item import Item
-from nvlibs_test.core.row import CHECKED
-from nvlibs_test.plugin.failure import failure_text
-from nvlibs_test.plugin.item_rows import Examiner
+from nvlibs_test.core.row import Row
+from nvlibs_test.plugin.keys import ENVIRONMENT, ROWS
 from nvlibs_test.plugin.plan import Plan
-from nvlibs_test.reporting.report import RowDict, encode, fails_gate
-
-# Attributes of a TestReport, in JSON, since xdist sends only plain types.
-ROWS = "nvlibs_rows"
-ENVIRONMENT = "nvlibs_environment"
+from nvlibs_test.plugin.runner import ItemRunner
+from nvlibs_test.reporting.terminal import item_result
 
 
 def node_id(item: Item) -> str:
@@ -25,11 +21,11 @@ def node_id(item: Item) -> str:
 
 
 class CaseItem(pytest.Item):
-    def __init__(self, *, item: Item, examiner: Examiner | None, **arguments: Any) -> None:
-        # Given as text, a label's "::" or "[" is parsed just as --lf will parse it.
+    def __init__(self, *, item: Item, runner: ItemRunner | None, **arguments: Any) -> None:
+        # With an explicit node id, a label's "::" or "[" is parsed the same way as by --lf.
         super().__init__(name=item.id, nodeid=node_id(item), **arguments)
-        self.item, self._examiner = item, examiner
-        self.rows: list[RowDict] | None = None
+        self.item, self._runner = item, runner
+        self.rows: list[Row] | None = None
 
     def reportinfo(self) -> tuple[Path, int, str]:
         # pytest rewrites the dots of a description that ends the node's id.
@@ -42,37 +38,36 @@ class CaseItem(pytest.Item):
         return super().repr_failure(excinfo, style)
 
     def runtest(self) -> None:
-        assert self._examiner is not None  # None only under --collect-only.
-        rows = self.rows = self._examiner.rows(self.item)
-        if failures := list(filter(fails_gate, rows)):
-            text = failure_text(self.item, failures, self._examiner.plan.repair)
+        assert self._runner is not None  # None only under --collect-only.
+        self.rows = self._runner.run(self.item)
+        outcome, text = item_result(self.item, self.rows, self._runner.plan.repair)
+        if outcome == "failed":
             pytest.fail(text, pytrace=False)
-        if known := [row.get("known", row) for row in rows if row["outcome"] == "known"]:
-            pytest.xfail("; ".join(dict.fromkeys(one["reason"] for one in known)))
-        if not any(row["outcome"] in CHECKED for row in rows):
-            reasons = dict.fromkeys(row["reason"] for row in rows)
-            pytest.skip("; ".join(reasons) or "no algorithm matches --nv_algo")
+        elif outcome == "known":
+            pytest.xfail(text)
+        elif outcome == "unchecked":
+            pytest.skip(text)
 
 
 class CaseCollector(pytest.Collector):
     """Not a pytest.File, which --lf would look for under the rootdir by its node id."""
 
-    def __init__(self, *, file: CaseFile, examiner: Examiner | None, **arguments: Any) -> None:
+    def __init__(self, *, file: CaseFile, runner: ItemRunner | None, **arguments: Any) -> None:
         path = Path(file.path).absolute()
         super().__init__(name=path.name, nodeid=path.name, path=path, **arguments)
-        self._file, self._examiner = file, examiner
+        self._file, self._runner = file, runner
 
     def collect(self) -> Iterator[CaseItem]:
         for item in self._file.items:
-            yield CaseItem.from_parent(self, item=item, examiner=self._examiner)
+            yield CaseItem.from_parent(self, item=item, runner=self._runner)
 
 
-class Collection:
-    """The plugin that adds the loaded files to pytest's session."""
+class CasesPlugin:
+    """Adds the loaded files to pytest's session, and each item's rows to its TestReport."""
 
-    def __init__(self, plan: Plan, examiner: Examiner | None) -> None:
-        self._plan, self._examiner = plan, examiner
-        self._environment = examiner and encode(examiner.environment)
+    def __init__(self, plan: Plan, runner: ItemRunner | None) -> None:
+        self._plan, self._runner = plan, runner
+        self._environment = runner.environment_json if runner else None
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(
@@ -81,7 +76,7 @@ class Collection:
         report = yield
         if isinstance(collector, pytest.Session):
             report.result += [
-                CaseCollector.from_parent(collector, file=file, examiner=self._examiner)
+                CaseCollector.from_parent(collector, file=file, runner=self._runner)
                 for file in self._plan.files
             ]
         return report
@@ -104,7 +99,7 @@ class Collection:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if isinstance(item, CaseItem) and report.when == "call" and item.rows is not None:
-            setattr(report, ROWS, encode(item.rows))
+            setattr(report, ROWS, item.rows)
             setattr(report, ENVIRONMENT, self._environment)
             item.rows = None
             if report.skipped and isinstance(report.longrepr, tuple):

@@ -12,10 +12,10 @@ from nvlibs_test.core.item import Item
 from nvlibs_test.core.row import Row
 from nvlibs_test.worker.client import WorkerClient
 
-# The harness's own copies of each tensor, and as many again for a library's scratch memory.
+# Our own copies of each tensor, and as many again for a library's scratch memory.
 _COPIES = 6
-_OUT_OF_ROOM = ("out of memory", "too big for the")
-_DOOR, _ROOM = 0, 1  # The bytes of the file that are locked.
+_OUT_OF_MEMORY = ("out of memory", "too big for the")
+_QUEUE_BYTE, _MEMORY_BYTE = 0, 1  # The bytes of the file that are locked.
 
 
 def lock_path(run: str) -> Path:
@@ -25,9 +25,8 @@ def lock_path(run: str) -> Path:
 class MemoryLock:
     """`run` names the run, and `workers` is how many of its workers may share this machine."""
 
-    def __init__(self, checker: WorkerClient, run: str, workers: int) -> None:
-        self._checker = checker
-        (free,) = checker.run(_free_bytes)
+    def __init__(self, client: WorkerClient, run: str, workers: int) -> None:
+        (free,) = client.run(_free_bytes)
         self._fair_share = free // workers
         self._path = lock_path(run)
         self._file = self._path.open("a+")
@@ -36,33 +35,34 @@ class MemoryLock:
         self._file.close()
         self._path.unlink(missing_ok=True)
 
-    def check(self, item: Item) -> list[Row]:
-        """An item that finds no room beside the others runs again alone."""
+    def check(self, client: WorkerClient, item: Item) -> list[Row]:
+        """An item that runs out of memory while others are running is run again alone."""
         tensors = [*item.problem.operands.values(), item.problem.result]
-        deaths: dict[str, Row] = {}  # Of the first try, which the second must not hide.
+        deaths: dict[str, Row] = {}  # The first try's crashes, which the second must not hide.
         if _COPIES * sum(tensor.nbytes for tensor in tensors) <= self._fair_share:
-            with self._turn(fcntl.LOCK_SH):
-                rows = self._checker.check(item)
+            with self._locked(fcntl.LOCK_SH):
+                rows = client.check(item)
             if not any(
-                r.outcome == "unsupported" and r.reason.startswith(_OUT_OF_ROOM) for r in rows
+                r.outcome == "unsupported" and r.reason.startswith(_OUT_OF_MEMORY) for r in rows
             ):
                 return rows
             deaths = {row.algo: row for row in rows if row.outcome in ("crashed", "timeout")}
-        with self._turn(fcntl.LOCK_EX):
-            rows = self._checker.check(item)
-            self._checker.close()  # Libraries keep the memory that they have once had.
+        with self._locked(fcntl.LOCK_EX):
+            rows = client.check(item)
+            client.close()  # Libraries keep their memory until the process ends.
         return list(({row.algo: row for row in rows} | deaths).values())
 
     @contextlib.contextmanager
-    def _turn(self, mode: int) -> Iterator[None]:
-        # Whoever waits for the room holds the door, so small items cannot starve a large one.
-        fcntl.lockf(self._file, fcntl.LOCK_EX, 1, _DOOR)
-        fcntl.lockf(self._file, mode, 1, _ROOM)
-        fcntl.lockf(self._file, fcntl.LOCK_UN, 1, _DOOR)
+    def _locked(self, mode: int) -> Iterator[None]:
+        # A worker holds the queue lock while it waits for the memory lock. Otherwise a stream of
+        # small items could keep a large one waiting for ever.
+        fcntl.lockf(self._file, fcntl.LOCK_EX, 1, _QUEUE_BYTE)
+        fcntl.lockf(self._file, mode, 1, _MEMORY_BYTE)
+        fcntl.lockf(self._file, fcntl.LOCK_UN, 1, _QUEUE_BYTE)
         try:
             yield
         finally:
-            fcntl.lockf(self._file, fcntl.LOCK_UN, 1, _ROOM)
+            fcntl.lockf(self._file, fcntl.LOCK_UN, 1, _MEMORY_BYTE)
 
 
 def _free_bytes(engine: CheckEngine) -> Iterator[int]:

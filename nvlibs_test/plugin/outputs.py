@@ -1,4 +1,4 @@
-"""Keeps every file that a pytest run writes off its inputs, and off its other outputs.
+"""Refuses a pytest run in which an output file would overwrite an input or another output.
 
 Imports nothing heavy until it has something to check.
 """

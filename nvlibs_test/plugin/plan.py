@@ -14,7 +14,7 @@ from nvlibs_test.core.errors import BadInput
 from nvlibs_test.core.flags import settings_from
 from nvlibs_test.core.item import Item
 from nvlibs_test.core.settings import Settings
-from nvlibs_test.plugin.failure import pytest_command, repair_command
+from nvlibs_test.plugin.commands import pytest_command, repair_command
 from nvlibs_test.plugin.outputs import require_separate_outputs
 from nvlibs_test.plugin.shards import Shard
 from nvlibs_test.reporting.files import require_writable
@@ -30,7 +30,7 @@ class Plan:
     run_disabled: bool
     known: KnownFile
     updating: bool
-    launcher: str  # What starts this pytest from a shell.
+    launcher: str  # The shell command that starts this pytest.
     repair: str | None  # The command that updates the known failures, if there is a file.
 
     @classmethod

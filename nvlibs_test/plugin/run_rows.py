@@ -7,16 +7,16 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from nvlibs_test.core.row import CHECKED, Row
+from nvlibs_test.core.row import Row
 from nvlibs_test.plugin.items import node_id
 from nvlibs_test.plugin.plan import Plan
 from nvlibs_test.reporting.coverage import Loss, RunCoverage, describe_losses
 from nvlibs_test.reporting.environment import STEERING_VARIABLES
-from nvlibs_test.reporting.features import features
 from nvlibs_test.reporting.files import write_atomically
 from nvlibs_test.reporting.known_file import KnownFile, with_current_version
 from nvlibs_test.reporting.known_update import updated_text
-from nvlibs_test.reporting.report import LOST_COVERAGE, Report, RowDict, case_hash, lean
+from nvlibs_test.reporting.report import LOST_COVERAGE, Report, case_hash
+from nvlibs_test.reporting.row_fields import add_features
 
 
 class RunRows:
@@ -26,43 +26,39 @@ class RunRows:
         self._planned = {key for key, item in self._items.items() if item.id in plan.selected}
         self._fallback = environment or {"backend": plan.settings.backend}
         # By environment, in JSON, and then by node.
-        self._finished: dict[str, dict[str, list[RowDict]]] = {}
-        self._cut_short: dict[str, list[RowDict]] = {}
+        self._finished: dict[str, dict[str, list[Row]]] = {}
+        self._cut_short: dict[str, list[Row]] = {}
 
     def expect(self, nodes: Iterable[str]) -> None:
         """Narrows the plan to what pytest's own selection leaves."""
         self._planned.intersection_update(nodes)
 
-    def add(self, node: str, rows: str, environment: str) -> None:
-        self._finished.setdefault(environment, {})[node] = json.loads(rows)
+    def add(self, node: str, rows: list[Row], environment: str) -> None:
+        """`environment` is JSON text."""
+        self._finished.setdefault(environment, {})[node] = rows
 
-    def add_unfinished(self, rows: list[RowDict]) -> None:
+    def add_unfinished(self, rows: list[Row]) -> None:
         for node, item in self._items.items():
-            if rows and item.id == rows[0]["id"]:
+            if rows and item.id == rows[0].id:
                 self._cut_short[node] = rows
 
     def add_lost(self, node: str, reason: str) -> None:
         if item := self._items.get(node):
             row = Row.of(item, None, "crashed", reason=reason, check="worker_lost")
-            self._cut_short[node] = [lean({**vars(row), **features(item.problem)})]
+            add_features(row, item.problem)
+            self._cut_short[node] = [row]
 
     @property
     def idle(self) -> bool:
-        """Whether this is a shard for which the others left nothing to check."""
+        """Whether this shard has nothing to check because the other shards got all the items."""
         shard, plan = self._plan.shard, self._plan
         mine = (item for item in self._items.values() if item.id in plan.selected)
         return bool(shard and shard.index and shard.items) and not any(map(plan.runs, mine))
 
-    def coverage(self) -> tuple[int, int]:
-        """How many items were checked, and how many were not. Disabled ones count as neither."""
-        outcomes = [{row["outcome"] for row in rows} - {"disabled"} for rows in self._by_item()]
-        checked = sum(not found.isdisjoint(CHECKED) for found in outcomes)
-        return checked, sum(map(bool, outcomes)) - checked
-
     def report(self, cause: str) -> Report:
         """`cause` says what stopped the run, should results be missing."""
         environments = [json.loads(text) for text in sorted(self._finished)] or [self._fallback]
-        report = Report(environments[0], [row for rows in self._by_item() for row in rows])
+        report = Report(environments[0], [row for rows in self.by_item() for row in rows])
         for facts in environments:
             report.note_environment(facts)
         if self._plan.shard:
@@ -99,7 +95,7 @@ class RunRows:
         return changed
 
     def _losses(self) -> list[Loss]:
-        """A run that updates the file agrees with it."""
+        """None if the run updates the file, since it then records what it checked."""
         records = self._plan.known.coverage
         if self._plan.updating or not records:
             return []
@@ -122,7 +118,7 @@ class RunRows:
         for name in ("cuda_device", "backend", "options", "tolerance", "seed"):
             del flags[name]  # The last four are in the environment.
         steering = (name for name in STEERING_VARIABLES if name != "CUDA_VISIBLE_DEVICES")
-        # Shards that update the file take turns, so each finds other text in it.
+        # Shards that update the file run one after another, so each reads a different text.
         known = "updating" if plan.updating else plan.known.text and case_hash(plan.known.text)
         return flags | {
             "algos": sorted(set(plan.settings.algos)),
@@ -131,8 +127,11 @@ class RunRows:
             "variables": {name: os.environ[name] for name in steering if name in os.environ},
         }
 
-    def _by_item(self) -> Iterator[list[RowDict]]:
-        """In the order of the files, however the workers took turns."""
+    def by_item(self) -> Iterator[list[Row]]:
+        """The rows of each item that ran, in the order of the case files."""
         for node in self._items:
             found = [by_node[node] for by_node in self._finished.values() if node in by_node]
-            yield from found or [self._cut_short.get(node, [])]
+            if found:
+                yield from found
+            elif node in self._cut_short:
+                yield self._cut_short[node]

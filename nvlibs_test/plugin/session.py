@@ -1,16 +1,16 @@
 """Validates a run's inputs and sets up the plugins that carry it out."""
 
-import gc
 import sys
 
 import pytest
 
-from nvlibs_test.plugin.hooks import ORDERS
-from nvlibs_test.plugin.item_rows import Examiner
-from nvlibs_test.plugin.items import Collection
+from nvlibs_test.core.garbage_collection import exempt_live_objects
+from nvlibs_test.plugin.items import CasesPlugin
+from nvlibs_test.plugin.keys import WORKER_SETUP
 from nvlibs_test.plugin.plan import Plan
 from nvlibs_test.plugin.reporter import Reporter
-from nvlibs_test.plugin.xdist import Dispatch, is_remote, obey
+from nvlibs_test.plugin.runner import ItemRunner
+from nvlibs_test.plugin.xdist import XdistController, XdistWorker, is_remote
 from nvlibs_test.reporting.streams import GuardedStream
 from nvlibs_test.worker.client import WorkerClient
 from nvlibs_test.worker.process import WorkerProcess
@@ -21,30 +21,33 @@ def start_session(config: pytest.Config, worker: WorkerProcess | None = None) ->
     if config.args_source != pytest.Config.ArgsSource.ARGS:
         config.args = []  # No Python tests, unless some are named.
     register = config.pluginmanager.register
-    if ORDERS in getattr(config, "workerinput", ()):
-        register(obey(config), "nvlibs-test-collection")
+    if WORKER_SETUP in getattr(config, "workerinput", ()):
+        register(XdistWorker(config), "nvlibs-test-xdist")
         return
     plan = Plan.of(config)
-    register(Terminal(config), "nvlibs-test-terminal")
-    gc.freeze()  # The cases stay to the end, so no collection need visit them.
+    register(StdoutGuard(config), "nvlibs-test-stdout")
+    exempt_live_objects()  # The cases stay to the end of the run.
     if config.option.collectonly:
-        register(Collection(plan, None), "nvlibs-test-collection")
+        register(CasesPlugin(plan, None), "nvlibs-test-cases")
         return
 
     workers = config.getoption("tx", []) if config.getoption("dist", "no") != "no" else []
-    checker = examiner = None
+    runner = None
     # A machine that only directs remote workers needs neither the library nor a GPU.
     if not workers or not all(map(is_remote, workers)):
-        checker = WorkerClient(plan.settings, worker)
-        config.add_cleanup(checker.close)
-        examiner = Examiner(plan, checker)
+        client = WorkerClient(plan.settings, worker)
+        config.add_cleanup(client.close)
+        runner = ItemRunner(plan, client)
         if workers:
-            checker.close()
-    register(Reporter(config, plan, checker, examiner), "nvlibs-test-verdict")
-    register(Dispatch(config, plan) if workers else Collection(plan, examiner), "nvlibs-test-items")
+            client.close()
+    register(Reporter(config, plan, runner), "nvlibs-test-reporter")
+    if workers:
+        register(XdistController(config, plan), "nvlibs-test-xdist")
+    else:
+        register(CasesPlugin(plan, runner), "nvlibs-test-cases")
 
 
-class Terminal:
+class StdoutGuard:
     """Lets a run whose standard output is full finish and save its files, and then exit 4."""
 
     def __init__(self, config: pytest.Config) -> None:

@@ -16,7 +16,7 @@ class Shard:
     index: int
     total: int
     items: int  # In all the shards together.
-    digest: str  # Of their ids and cases, by which the shards of one run know each other.
+    digest: str  # A hash of their ids and cases, which all the shards of one run share.
 
     @classmethod
     def from_variables(cls, variables: Mapping[str, str], items: Sequence[Item]) -> "Shard | None":

@@ -65,13 +65,18 @@ class Changes:
         if facts := self._environment():
             blocks.append(["Environment", *(f"  {key}: {a} -> {b}" for key, a, b in facts)])
         for title, shown, rest in self._sections(limit):
-            lines = (f"  {c.subject}{f' [{c.algo}]' * bool(c.algo)}  {c.detail}" for c in shown)
-            blocks.append([title, *map(str.rstrip, lines), *[f"  {rest}"] * bool(rest)])
-        blocks.append([self._verdict()])
+            block = [title]
+            for change in shown:
+                algo = f" [{change.algo}]" if change.algo else ""
+                block.append(f"  {change.subject}{algo}  {change.detail}".rstrip())
+            if rest:
+                block.append(f"  {rest}")
+            blocks.append(block)
+        blocks.append([self._conclusion()])
         return "\n\n".join("\n".join(block) for block in blocks) + "\n"
 
     def to_markdown(self, limit: int | None) -> str:
-        blocks = [f"## {self._verdict()}"]
+        blocks = [f"## {self._conclusion()}"]
         if facts := self._environment():
             blocks.append(table(("Environment", "Old", "New"), ([*map(code, f)] for f in facts)))
         for title, shown, rest in self._sections(limit):
@@ -79,7 +84,7 @@ class Changes:
             blocks += [f"### {title}", table(("Item", "Algorithm", "Change"), cells), rest]
         return "\n\n".join(filter(None, blocks)) + "\n"
 
-    def _verdict(self) -> str:
+    def _conclusion(self) -> str:
         if self.regressed:
             count = sum(len(self.found[kind]) for kind in filter(self.is_regression, self.found))
             return f"Regressions: {count:,}. {self.unchanged}"
@@ -88,7 +93,7 @@ class Changes:
     def _sections(self, limit: int | None) -> Iterator[tuple[str, list[Change], str]]:
         for kind in sorted(self.found, key=list(KINDS).index):
             changes = sorted(self.found[kind], key=lambda change: -change.weight)
-            mark = f" (regression: {kind})" * self.is_regression(kind)
+            mark = f" (regression: {kind})" if self.is_regression(kind) else ""
             alike: dict[tuple[str, str], list[str]] = {}  # Algorithms that changed alike.
             for change in changes:
                 alike.setdefault((change.subject, change.detail), []).append(change.algo)

@@ -9,15 +9,15 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from nvlibs_test.core.row import CHECKED, NO_ALGORITHM
+from nvlibs_test.core.row import CHECKED, NO_ALGORITHM, Row
 from nvlibs_test.reporting.engines import is_config, without_knobs
 from nvlibs_test.reporting.environment import hardware
 from nvlibs_test.reporting.known_names import SUITE, Names, stem_of
 from nvlibs_test.reporting.markup import one_line
-from nvlibs_test.reporting.report import RowDict, is_internal
+from nvlibs_test.reporting.report import is_internal
 
 HASH_LENGTH = 6  # 36 bits: among 10,000 items, two share a hash in one file of 1,400.
-# An upgrade changes `library`, and is just what the record is there to judge.
+# `library` changes with an upgrade, and the record must still apply after one.
 _OPTIONS_WITHOUT_EFFECT = ("threads", "library")
 _MAX_REASONS_NAMED = 3
 _MAX_REASON = 120  # Characters.
@@ -60,7 +60,7 @@ class RunCoverage:
         self,
         facts: Mapping[str, Any],
         names: Names,
-        rows: Mapping[str, Sequence[RowDict]],
+        rows: Mapping[str, Sequence[Row]],
         all_ids: Collection[str] | None,
         globs: Sequence[str] = (),
     ) -> None:
@@ -72,11 +72,9 @@ class RunCoverage:
             facts["tolerance"],
         )
         self._globs = globs
-        self._rows: dict[str, dict[str, list[RowDict]]] = {
-            name: {} for name in names.files.values()
-        }
+        self._rows: dict[str, dict[str, list[Row]]] = {name: {} for name in names.files.values()}
         for item, found in rows.items():
-            if found and not any(row["outcome"] == "disabled" or is_internal(row) for row in found):
+            if found and not any(row.outcome == "disabled" or is_internal(row) for row in found):
                 by_hash = self._rows[names.files[stem_of(item)]]
                 by_hash.setdefault(item_hash(item), []).extend(found)
         self._present: dict[str, set[str]] = defaultdict(set)
@@ -84,7 +82,7 @@ class RunCoverage:
             self._present[names.files[stem_of(item)]].add(item_hash(item))
 
     def losses(self, records: Sequence[Coverage]) -> Iterator[Loss]:
-        """With no record of its own setup, a run owes only the plainest items of the others'."""
+        """If only other setups have a record, just the items that run anywhere can be lost."""
         for file, by_hash in self._rows.items():
             ours = [r for r in records if (r.file, r.setup.backend) == (file, self._setup.backend)]
             exact = next((record for record in ours if record.setup == self._setup), None)
@@ -94,7 +92,7 @@ class RunCoverage:
                     continue
                 lost = self._lost_algorithms(exact.checked[key], rows) if exact else frozenset()
                 if lost or not (self._globs or _checks_any(rows)):
-                    yield Loss((file, key), rows[0]["id"], _why(rows, lost))
+                    yield Loss((file, key), rows[0].id, _why(rows, lost))
             if not file.startswith(SUITE):  # A shipped suite changes with our releases.
                 for key in recorded - self._present.get(file, recorded):
                     yield Loss((file, key), "", f"gone from {file}, or relabelled")
@@ -120,7 +118,7 @@ class RunCoverage:
                 checked[key] = algos
         return replace(record, checked=checked)
 
-    def _lost_algorithms(self, recorded: frozenset[str], rows: Sequence[RowDict]) -> frozenset[str]:
+    def _lost_algorithms(self, recorded: frozenset[str], rows: Sequence[Row]) -> frozenset[str]:
         now = _checked_algorithms(rows)
         if _fails_as_a_whole(rows) or _switched_engine(recorded, now):
             return frozenset()
@@ -149,17 +147,17 @@ def describe_losses(losses: Sequence[Loss]) -> str:
     return "; ".join(parts)
 
 
-def _checks_any(rows: Sequence[RowDict]) -> bool:
-    return any(row["outcome"] in CHECKED for row in rows)
+def _checks_any(rows: Sequence[Row]) -> bool:
+    return any(row.outcome in CHECKED for row in rows)
 
 
-def _checked_algorithms(rows: Sequence[RowDict]) -> frozenset[str]:
-    names = (row["algo"] for row in rows if row["outcome"] in CHECKED)
+def _checked_algorithms(rows: Sequence[Row]) -> frozenset[str]:
+    names = (row.algo for row in rows if row.outcome in CHECKED)
     return frozenset(map(without_knobs, names)) - {NO_ALGORITHM}
 
 
-def _fails_as_a_whole(rows: Sequence[RowDict]) -> bool:
-    return _checks_any([row for row in rows if row["algo"] == NO_ALGORITHM])
+def _fails_as_a_whole(rows: Sequence[Row]) -> bool:
+    return _checks_any([row for row in rows if row.algo == NO_ALGORITHM])
 
 
 def _switched_engine(before: frozenset[str], now: frozenset[str]) -> bool:
@@ -167,12 +165,12 @@ def _switched_engine(before: frozenset[str], now: frozenset[str]) -> bool:
     return len(before) == len(now) == 1 and all(map(is_config, before | now))
 
 
-def _runs_anywhere(row: RowDict) -> bool:
-    """Processors differ in their 16-bit and 8-bit kernels and in what they fuse, but not here."""
-    return row.get("dtype") == "float32" and row.get("operation") in ("conv", "pool")
+def _runs_anywhere(row: Row) -> bool:
+    """Every processor runs plain float32 items. Support for other types and fusions varies."""
+    return row.dtype == "float32" and row.operation in ("conv", "pool")
 
 
-def _why(rows: Sequence[RowDict], lost: frozenset[str]) -> str:
+def _why(rows: Sequence[Row], lost: frozenset[str]) -> str:
     if _checks_any(rows):
         return f"no longer run on {', '.join(sorted(lost))}"
-    return f"unsupported: {rows[0]['reason']}"
+    return f"unsupported: {rows[0].reason}"

@@ -21,7 +21,7 @@ def is_config(name: str) -> bool:
 
 
 def describe_retuning(gone: int, added: int) -> str:
-    """A sentence to follow the verdict, or nothing."""
+    """A sentence for the last line of a diff, or nothing."""
     if not (gone or added):
         return ""
     return f" Engines that changed their knobs: {gone:,} configs went and {added:,} came."

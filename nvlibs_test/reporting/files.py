@@ -28,7 +28,7 @@ def same_file(one: str | Path, other: str | Path) -> bool:
 
 
 def require_no_input(path: Path, inputs: Iterable[str | Path], *, is_code: bool = False) -> None:
-    """Refuses an output that would replace an input. Only code, by `is_code`, may replace code."""
+    """Refuses an output that would replace an input. It may replace code only if `is_code`."""
     if any(same_file(path, one) for one in inputs):
         raise BadInput(f"cannot write {path}: it is an input of this run")
     if not is_code and os.path.isfile(path) and _CODE.search(os.path.realpath(path)):
@@ -38,7 +38,7 @@ def require_no_input(path: Path, inputs: Iterable[str | Path], *, is_code: bool 
 def require_writable(
     path: Path, inputs: Iterable[str | Path] = (), *, is_code: bool = False
 ) -> None:
-    """Refuses a path before the work that would be lost, and makes its folder."""
+    """Makes the path's folder, and refuses a bad path before any work is done for it."""
     require_no_input(path, inputs, is_code=is_code)
     with _explained(path):
         if path.is_dir():
@@ -79,7 +79,7 @@ def mark_as_earlier(path: Path) -> None:
         marked = data[:start] + f' false, "incomplete": "{_EARLIER}"'.encode() + data[end:]
         try:
             write_atomically(path, marked.decode(errors="replace"))
-        except BadInput:  # A full disk still takes a change that needs no room.
+        except BadInput:  # On a full disk, overwriting bytes in place still works.
             with path.open("r+b") as draft:
                 draft.seek(start)
                 draft.write(b"false")

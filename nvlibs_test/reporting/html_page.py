@@ -1,21 +1,22 @@
-"""One self-contained page. All but the list of failures reads without its script."""
+"""One self-contained page. Only the list of failures needs JavaScript."""
 
 import base64
 import gzip
 import hashlib
 import json
 import math
-import string
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from html import escape
 from importlib import resources
-from typing import Any
+from typing import Any, NamedTuple
 
+import jinja2
+from markupsafe import Markup
+
+from nvlibs_test.core.row import Row
 from nvlibs_test.reporting.changes import flattened
 from nvlibs_test.reporting.markup import one_line
 from nvlibs_test.reporting.overview import Errors, Overview, features_of, is_fixed, kind_of
-from nvlibs_test.reporting.report import RowDict, counted, describe_listing, fails_gate
+from nvlibs_test.reporting.report import Report, counted, describe_listing, fails_gate
 
 _CHUNK = 250  # Failures whose details the page unpacks at a time.
 _MAX_REFUSALS = 20
@@ -24,120 +25,68 @@ _DECADES, _BINS_PER_DECADE = 3, 6
 _BINS = 2 * _DECADES * _BINS_PER_DECADE
 
 
+class Bar(NamedTuple):
+    """One bar of a histogram, which is 10 units high."""
+
+    bin: int
+    height: float
+    rows: int
+
+
 def html_page(overview: Overview) -> str:
-    css, script, template = (
-        (resources.files(__package__) / f"page.{suffix}").read_text(encoding="utf-8")
-        for suffix in ("css", "js", "html")
+    """page.html is the template. Jinja escapes every value but our own style sheet and script."""
+    jinja = jinja2.Environment(
+        autoescape=True,
+        finalize=lambda value: value if isinstance(value, Markup) else one_line(value),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
     )
-    mood, verdict = overview.verdict()
-    matrix, features = _matrix(overview)
-    return string.Template(template).substitute(
-        css=css,
-        script=script,
+    jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    jinja.filters.update(format_as=format, counted=counted, facts=_facts, histogram=_histogram)
+    script, matrix, refusals = _resource("page.js"), overview.matrix(), overview.refusals()
+    header_class, headline = overview.headline()
+    page = jinja.from_string(_resource("page.html")).render(
+        css=Markup(_resource("page.css")),
+        script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        mood=mood,
-        verdict=_text(verdict),
-        warnings="".join(
-            f"<li>{_text(f'{run}: {text}')}</li>" for run, text in overview.warnings()
-        ),
-        runs=_runs(overview),
+        header_class=header_class,
+        headline=headline,
+        warnings=overview.warnings(),
+        runs=overview.runs,
         matrix=matrix,
-        errors=_errors(overview),
-        refusals=_refusals(overview),
-        data=json.dumps(_data(overview, features), separators=(",", ":")).replace("<", "\\u003c"),
+        errors=overview.errors(),
+        ticks=[10.0**power for power in range(-_DECADES, _DECADES + 1)],
+        bins=_BINS,
+        refusals=refusals[:_MAX_REFUSALS],
+        other_refusals=sum(count for _, count in refusals[_MAX_REFUSALS:]),
+        data=_data(overview, {feature: number for number, feature in enumerate(matrix)}),
     )
+    # An ASCII page reads the same whatever encoding a web server declares for it.
+    return page.encode("ascii", "xmlcharrefreplace").decode()
 
 
-def _text(value: object) -> str:
-    return escape(one_line(value)).encode("ascii", "xmlcharrefreplace").decode()
+def _resource(name: str) -> str:
+    return (resources.files(__package__) / name).read_text(encoding="ascii")
 
 
-def _table(head: Sequence[str], rows: Iterable[str]) -> str:
-    """`head` and `rows` are markup."""
-    titles = "".join(f"<th>{title}</th>" for title in head)
-    body = "\n".join(f"<tr>{row}</tr>" for row in rows)
-    return f"<table><thead><tr>{titles}</tr></thead><tbody>\n{body}</tbody></table>"
+def _facts(run: Report) -> list[tuple[str, Any]]:
+    facts = list(flattened(run.environment).items())
+    for other in run.other_environments:
+        facts += [(f"{key} (some workers)", value) for key, value in flattened(other).items()]
+    return facts
 
 
-def _cells(*values: object, kind: str = "") -> str:
-    return "".join(f'<td class="{kind}">{_text(value)}</td>' for value in values)
-
-
-def _runs(overview: Overview) -> str:
-    blocks = []
-    for name, run in overview.runs.items():
-        facts = list(flattened(run.environment).items())
-        for other in run.other_environments:
-            facts += [(f"{key} (some workers)", value) for key, value in flattened(other).items()]
-        device = f" on {_text(run.environment['device'])}" if "device" in run.environment else ""
-        blocks.append(
-            f"<details><summary><b>{_text(name)}</b>{device}: {counted(run.rows)}</summary>"
-            f"{_table(('Fact', 'Value'), (_cells(*fact) for fact in facts))}</details>"
-        )
-    return "\n".join(blocks)
-
-
-def _matrix(overview: Overview) -> tuple[str, dict[Any, int]]:
-    """The table, and the number by which the script knows each feature."""
-    matrix, rows, last_group = overview.matrix(), [], ""
-    for number, ((group, name), cells) in enumerate(matrix.items()):
-        row = _cells(group * (group != last_group), kind="group") + _cells(name)
-        for column, cell in enumerate(cells):
-            content = str(cell)
-            if cell.failing or cell.known or cell.fixed:
-                content = f'<a href="#failures" data-cell="{column} {number}">{content}</a>'
-            row += f'<td class="{cell.mood}">{content}</td>'
-        rows.append(row)
-        last_group = group
-    table = _table(("", "Feature", *map(_text, overview.runs)), rows)
-    return table, {feature: number for number, feature in enumerate(matrix)}
-
-
-def _errors(overview: Overview) -> str:
-    ticks = "".join(f"<span>{10.0**power:g}</span>" for power in range(-_DECADES, _DECADES + 1))
-    head = (
-        "Run",
-        "Algorithm",
-        "Type",
-        "Rows",
-        "Median",
-        "Worst",
-        f'<div class="axis">{ticks}</div>',
-    )
-    rows = (
-        _cells(e.run, e.algo, e.dtype)
-        + _cells(f"{len(e.ratios):,}", f"{e.median:.2g}", kind="number")
-        + _cells(f"{e.ratios[-1]:.2g}", kind="number bad" if e.ratios[-1] > 1 else "number")
-        + f'<td class="chart">{_histogram(e)}</td>'
-        for e in overview.errors()
-    )
-    return _table(head, rows)
-
-
-def _histogram(errors: Errors) -> str:
+def _histogram(errors: Errors) -> list[Bar]:
     def bin_of(ratio: float) -> int:
         power = math.log10(min(max(ratio, 10.0**-_DECADES), 10.0**_DECADES))
         return max(0, math.ceil((power + _DECADES) * _BINS_PER_DECADE) - 1)
 
     counts = Counter(map(bin_of, errors.ratios))
-    tallest, middle, bars = max(counts.values()), _BINS // 2, ""
-    for at, count in counts.items():
-        height = 2 + 8 * count / tallest  # One row among thousands must still show.
-        bars += (
-            f'<rect x="{at}" y="{10 - height:.1f}" width="0.85" height="{height:.1f}"'
-            f' class="{"over" if at >= middle else "within"}"><title>{count:,} rows</title></rect>'
-        )
-    limit = f'<path d="M{middle} 0v10"/>'
-    return f'<svg viewBox="0 0 {_BINS} 10" preserveAspectRatio="none">{bars}{limit}</svg>'
-
-
-def _refusals(overview: Overview) -> str:
-    if not (found := overview.refusals()):
-        return "<p>Nothing was refused.</p>"
-    rows = [_cells(*key) + _cells(f"{n:,}", kind="number") for key, n in found[:_MAX_REFUSALS]]
-    if rest := sum(count for _, count in found[_MAX_REFUSALS:]):
-        rows.append(_cells("", "other reasons") + _cells(f"{rest:,}", kind="number"))
-    return _table(("Run", "Reason", "Rows"), rows)
+    tallest = max(counts.values())
+    # The least height is 2, so that one row among thousands still shows.
+    return [Bar(at, 2 + 8 * count / tallest, count) for at, count in counts.items()]
 
 
 def _data(overview: Overview, features: dict[Any, int]) -> dict[str, Any]:
@@ -148,10 +97,10 @@ def _data(overview: Overview, features: dict[Any, int]) -> dict[str, Any]:
             runs[name],
             _state(row),
             [features[feature] for feature in features_of(row)],
-            row["id"],
-            row["algo"],
+            row.id,
+            row.algo,
             kind_of(row),
-            row.get("reason") or describe_listing(row),
+            row.reason or describe_listing(row),
         ]
         for name, row in overview.findings
     ]
@@ -168,17 +117,20 @@ def _data(overview: Overview, features: dict[Any, int]) -> dict[str, Any]:
     }
 
 
-def _state(row: RowDict) -> int:
-    """The value of its option in the page's list of states."""
+def _state(row: Row) -> int:
+    """0 for known, 1 for failing and 2 for fixed, as in the page's filter by state."""
     return 2 if is_fixed(row) else int(fails_gate(row))
 
 
-def _details(row: RowDict) -> dict[str, Any]:
+def _details(row: Row) -> dict[str, Any]:
     return {
-        **{key: row.get(key) for key in ("reason", "details", "case", "rerun")},
-        "place": f"{row['file']}:{row.get('line')}" if row.get("file") else "",
+        "reason": row.reason,
+        "details": row.details,
+        "case": row.case,
+        "rerun": row.rerun,
+        "place": f"{row.file}:{row.line}" if row.file else "",
         "listing": describe_listing(row),
-        "heat": (row.get("mismatch") or {}).get("heat") or [],
+        "heat": (row.mismatch or {}).get("heat") or [],
     }
 
 

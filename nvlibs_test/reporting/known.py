@@ -1,16 +1,16 @@
-"""Known failures, and what they make of a row. docs/ci.md is the guide."""
+"""Matches rows against the entries of a known-failure file. docs/ci.md is the guide."""
 
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
-from nvlibs_test.core.row import FAILURES
+from nvlibs_test.core.row import FAILURES, KnownMatch, Row
 from nvlibs_test.reporting.engines import without_knobs
 from nvlibs_test.reporting.environment import hardware
 from nvlibs_test.reporting.known_names import NO_NAMES, Names, plain_stem, stem_of
 from nvlibs_test.reporting.patterns import Patterns, escape, literal
-from nvlibs_test.reporting.report import RowDict, is_internal
+from nvlibs_test.reporting.report import is_internal
 from nvlibs_test.reporting.severity import Origin, Severity, element_count
 
 ANY = Patterns()
@@ -107,62 +107,58 @@ class Expectations:
         self.entries = [entry.as_loaded(names) for entry in entries]
         self._files, self._origin = names.files, Origin.of(facts)
         self._checks_off = ("rounding", "exact") if facts["tolerance"] == "upstream" else ()
-        self._by_id: dict[str | None, list[Entry]] = {}  # Under None are those with wildcards.
+        self._by_id: dict[str | None, list[Entry]] = {}  # Entries with wildcards are under None.
         for entry in self.entries:
             if entry.applies(facts, names.backend):
                 ids = set(map(literal, entry.id))
                 for key in [None] if None in ids else ids:
                     self._by_id.setdefault(key, []).append(entry)
 
-    def covering(self, row: RowDict) -> list[Entry]:
-        candidates = (*self._by_id.get(row["id"], ()), *self._by_id.get(None, ()))
-        files = ("", self._files.get(stem_of(row["id"])))
-        return [e for e in candidates if e.file in files and e.covers(row["id"], row["algo"])]
+    def covering(self, row: Row) -> list[Entry]:
+        candidates = (*self._by_id.get(row.id, ()), *self._by_id.get(None, ()))
+        files = ("", self._files.get(stem_of(row.id)))
+        return [e for e in candidates if e.file in files and e.covers(row.id, row.algo)]
 
-    def excusing(self, row: RowDict) -> list[Entry]:
+    def excusing(self, row: Row) -> list[Entry]:
         """The entries that list the kind of failure that the row has."""
         if not _is_kernels_failure(row):
             return []
-        return [entry for entry in self.covering(row) if entry.kind.match(row["check"])]
+        return [entry for entry in self.covering(row) if entry.kind.match(row.check or "")]
 
-    def insists(self, entry: Entry) -> bool:
+    def must_fail(self, entry: Entry) -> bool:
         """Whether the entry's rows must fail here."""
         unseen = entry.flaky or any(map(entry.kind.match, self._checks_off))
         return not unseen and entry.seen_on.match(self.hardware)
 
-    def judge(self, row: RowDict) -> tuple[str, Entry] | None:
+    def judge(self, row: Row) -> tuple[str, Entry] | None:
         """Whether a listed row is `expected`, `changed` or `fixed`, and the entry that says so.
 
         This goes by the kind of failure alone.
         """
         entries = self.covering(row)
-        if row["outcome"] == "passed" and not any(entry.flaky for entry in entries):
-            return next((("fixed", entry) for entry in entries if self.insists(entry)), None)
+        if row.outcome == "passed" and not any(entry.flaky for entry in entries):
+            return next((("fixed", entry) for entry in entries if self.must_fail(entry)), None)
         if _is_kernels_failure(row) and entries:
             excusing = self.excusing(row)
             return ("expected", excusing[0]) if excusing else ("changed", entries[0])
         return None
 
-    def mark(self, row: RowDict, *, updating: bool) -> None:
-        """Notes in the row what the file says of it. A run that updates the file agrees with it."""
+    def mark(self, row: Row, *, updating: bool) -> None:
+        """Sets `row.known`. When `updating` the file, every kernel's failure counts as known."""
         state, entry = self.judge(row) or (None, None)
-        remarks: dict[str, Any] = {}
-        if state == "expected" and any(one.erratic for one in self.excusing(row)):
-            remarks["erratic"] = True
-        elif state == "expected" and not updating and (found := self._beyond_record(row)):
-            state, (entry, remarks["change"]) = "changed", found
-        if entry and (state == "expected" or not updating):
-            row["known"] = {
-                "state": state,
-                "reason": entry.reason,
-                "kind": list(entry.kind),
-                "entry": entry.place,
-                **remarks,
-            }
+        erratic = state == "expected" and any(one.erratic for one in self.excusing(row))
+        change = ""
+        compared = state == "expected" and not erratic and not updating
+        if compared and (found := self._beyond_record(row)):
+            state, (entry, change) = "changed", found
+        if state and entry and (state == "expected" or not updating):
+            row.known = KnownMatch(
+                state, entry.reason, tuple(entry.kind), entry.place, erratic, change
+            )
         if _is_kernels_failure(row) and (state == "expected" or updating):
-            row["outcome"] = "known"
+            row.outcome = "known"
 
-    def _beyond_record(self, row: RowDict) -> tuple[Entry, str] | None:
+    def _beyond_record(self, row: Row) -> tuple[Entry, str] | None:
         """An entry whose record the row exceeds, and how, unless another record allows it."""
         now, entries = Severity.of(row, self._origin), self.excusing(row)
         records = [
@@ -178,18 +174,18 @@ class Expectations:
             found = found or (entry, change)
         return found
 
-    def _records(self, entry: Entry, row: RowDict) -> list[Severity]:
-        """Where a fault was seen, a record from where it was not may be of another fault."""
+    def _records(self, entry: Entry, row: Row) -> list[Severity]:
+        """On hardware in `seen_on`, ignores other hardware's records, which may be other faults."""
         records = entry.recorded.get(record_key(row), {})
         if not entry.seen_on.match(self.hardware):
             return list(records.values())
         return [one for where, one in records.items() if not where or entry.seen_on.match(where)]
 
 
-def record_key(row: RowDict) -> tuple[str, str]:
-    """The configs of a cuDNN engine share a record, which so outlasts their knobs."""
-    return row["id"], without_knobs(row["algo"])
+def record_key(row: Row) -> tuple[str, str]:
+    """The configs of a cuDNN engine share a record, so it stays valid when their knobs change."""
+    return row.id, without_knobs(row.algo)
 
 
-def _is_kernels_failure(row: RowDict) -> bool:
-    return row["outcome"] in (*FAILURES, "known") and not is_internal(row)
+def _is_kernels_failure(row: Row) -> bool:
+    return row.outcome in (*FAILURES, "known") and not is_internal(row)

@@ -82,13 +82,13 @@ class KnownFile:
 
     @property
     def backends(self) -> list[str]:
-        """Those that the file names."""
+        """The back ends that the file names."""
         listed = (literal(pattern) for entry in self.entries for pattern in entry.backend)
         return sorted({*(record.setup.backend for record in self.coverage), *filter(None, listed)})
 
     @property
     def case_files(self) -> list[str]:
-        """Those that the file names."""
+        """The case files that the file names."""
         names = {record.file for record in self.coverage} | {entry.file for entry in self.entries}
         return sorted(names - {""})
 
@@ -116,7 +116,7 @@ class KnownFile:
 
 
 def with_current_version(text: str) -> str:
-    """So that an older release asks for a newer one, rather than stumble over a field."""
+    """Sets format_version, so that an older release asks for an upgrade if it reads the file."""
     tokens = [token for token in _TOKEN.finditer(text) if not token[0].startswith("#")]
     for name, value in itertools.pairwise(tokens):
         if name[0] == "format_version":
@@ -161,7 +161,7 @@ def _commented(text: str, old: str) -> str:
     """Gives `text` the comments of `old`: beside their own line if it is left, else at the top."""
     if not (lines := text.split("\n"))[0]:
         return text
-    homeless = []
+    displaced = []
     for line in old.split("\n"):
         for token in _TOKEN.finditer(line):
             if token[0].startswith("#"):
@@ -169,5 +169,5 @@ def _commented(text: str, old: str) -> str:
                 if beside in lines:
                     lines[lines.index(beside)] += f"  {comment}"
                 else:
-                    homeless.append(f"  {comment}")
-    return "\n".join([lines[0], *homeless, *lines[1:]])
+                    displaced.append(f"  {comment}")
+    return "\n".join([lines[0], *displaced, *lines[1:]])

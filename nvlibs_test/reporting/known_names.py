@@ -34,7 +34,7 @@ class Names:
         *,
         updating: bool,
     ) -> "Names":
-        """What was moved keeps its recorded name.
+        """A case file or a kernel that was moved keeps its recorded name.
 
         A gate also takes a copy of a case file for the original, and a kernel that is not recorded
         for the one whose name is closest. An update does not, as it would undo their records.
@@ -67,7 +67,7 @@ def stem_of(item_id: str) -> str:
 
 
 def plain_stem(file: str) -> str:
-    """What starts the ids of a file that is loaded alone. Beside a namesake it may gain a #2."""
+    """What starts the ids of a file that is loaded alone. A second file of that stem gains a #2."""
     return printable(file.removeprefix(SUITE) if file.startswith(SUITE) else Path(file).stem)
 
 

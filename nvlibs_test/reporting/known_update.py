@@ -1,4 +1,4 @@
-"""Brings known failures into line with a run, and changes nothing that the run did not see."""
+"""Updates known failures from a run. Entries for rows that it did not check stay as they are."""
 
 import functools
 from collections import defaultdict
@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from nvlibs_test.backends.registry import BUILT_IN
-from nvlibs_test.core.row import CHECKED, NO_ALGORITHM
+from nvlibs_test.core.row import CHECKED, NO_ALGORITHM, Row
 from nvlibs_test.reporting.engines import is_config
 from nvlibs_test.reporting.known import ANY, Entry, Expectations, Records, record_key
 from nvlibs_test.reporting.known_file import KnownFile
 from nvlibs_test.reporting.known_names import NO_NAMES, Names, is_own_kernel, plain_stem, stem_of
 from nvlibs_test.reporting.patterns import Patterns, escape, literal
-from nvlibs_test.reporting.report import RowDict, is_internal
+from nvlibs_test.reporting.report import is_internal
 from nvlibs_test.reporting.severity import Origin, Severity, element_count
 
 _MAX_REASON = 200
@@ -23,15 +23,15 @@ _ANY_OWN_KERNEL = "*:*"
 def updated_text(
     file: KnownFile,
     facts: Mapping[str, Any],
-    rows: Sequence[RowDict],
+    rows: Sequence[Row],
     ids: Collection[str],
     *,
     every_algorithm: bool = True,
     names: Names = NO_NAMES,
 ) -> str:
     """`ids` are those of all loaded items, whether or not they ran."""
-    checked = [row for row in rows if _says_something(row)]
-    declined = {row["id"] for row in rows if not _says_something(row)}
+    checked = [row for row in rows if _was_checked(row)]
+    declined = {row.id for row in rows if not _was_checked(row)}
     partly_run = declined if every_algorithm else set(ids)
 
     def stored(entries: Iterable[Entry]) -> list[Entry]:
@@ -40,7 +40,7 @@ def updated_text(
     expected = Expectations(file.entries, facts, names)
     listing = _Listing(file, expected, facts, names, checked, ids, partly_run)
     replacements = [stored(listing.revised(entry)) for entry in expected.entries]
-    unlisted = [r for r in checked if r["outcome"] != "passed" and not expected.covering(r)]
+    unlisted = [r for r in checked if r.outcome != "passed" and not expected.covering(r)]
     file = KnownFile.parse(file.edited(replacements, stored(listing.new_entries(unlisted))), "")
 
     expected = Expectations(file.entries, facts, names)
@@ -48,23 +48,23 @@ def updated_text(
     entries = []
     for entry in expected.entries:
         if not entry.erratic and (found := excused.get(id(entry))):
-            items = {row["id"] for row in found}
-            settled = items - partly_run if listing.speaks_for(entry) else set()
+            items = {row.id for row in found}
+            settled = items - partly_run if listing.saw_all_of(entry) else set()
             entry = replace(entry, recorded=_recorded(entry, found, Origin.of(facts), settled))
         entries.append(entry)
     return file.edited([[entry] for entry in stored(entries)], [])
 
 
-def _says_something(row: RowDict) -> bool:
-    return row["outcome"] in CHECKED and not is_internal(row)
+def _was_checked(row: Row) -> bool:
+    return row.outcome in CHECKED and not is_internal(row)
 
 
 def _recorded(
-    entry: Entry, rows: Sequence[RowDict], origin: Origin, settled: Collection[str]
+    entry: Entry, rows: Sequence[Row], origin: Origin, settled: Collection[str]
 ) -> Records:
     """A record changes only when its rows are far from it, so that noise causes no edits.
 
-    It can improve only for the `settled` items, of which this run saw all that the entry means.
+    It can improve only for the `settled` items, for which this run checked all the entry's rows.
     """
     recorded = dict(entry.recorded)
     for key, group in _grouped((record_key(row), row) for row in rows).items():
@@ -91,15 +91,15 @@ class _Listing:
         expected: Expectations,
         facts: Mapping[str, Any],
         names: Names,
-        rows: list[RowDict],
+        rows: list[Row],
         ids: Collection[str],
         partly_run: set[str],
     ) -> None:
         self._file, self._expected, self._facts, self._names = file, expected, facts, names
         self._backend = names.backend or facts["backend"]
         self._partly_run = partly_run
-        self._not_run = set(ids) - {row["id"] for row in rows}
-        self._by_id = _grouped((row["id"], row) for row in rows)
+        self._not_run = set(ids) - {row.id for row in rows}
+        self._by_id = _grouped((row.id, row) for row in rows)
         self._covered = _grouped((id(e), row) for row in rows for e in expected.covering(row))
 
     def revised(self, entry: Entry) -> list[Entry]:
@@ -107,17 +107,17 @@ class _Listing:
         rows, here = self._covered.get(id(entry), []), self._expected.hardware
         states = [((self._expected.judge(row) or [None])[0], row) for row in rows]
         changed = [row for state, row in states if state == "changed"]
-        if not self._expected.insists(entry):
-            # What fails otherwise here, or on another day, may still fail as listed.
-            kinds = dict.fromkeys(escape(row["check"]) for row in changed)
+        if not self._expected.must_fail(entry):
+            # The entry is flaky or from other hardware, so it gains kinds and loses nothing.
+            kinds = dict.fromkeys(escape(row.check or "") for row in changed)
             confirmed = (
                 not entry.flaky
                 and not entry.seen_on.match(here)
-                and all(row["outcome"] != "passed" for row in rows)
-                and set(map(literal, entry.id)) == {row["id"] for row in rows}
+                and all(row.outcome != "passed" for row in rows)
+                and set(map(literal, entry.id)) == {row.id for row in rows}
                 and not self._unfinished(entry)
             )
-            seen_on = Patterns([*entry.seen_on, *[escape(here)] * confirmed])
+            seen_on = Patterns([*entry.seen_on, escape(here)]) if confirmed else entry.seen_on
             return [replace(entry, kind=Patterns([*entry.kind, *kinds]), seen_on=seen_on)]
 
         refuted = [row for state, row in states if state in ("changed", "fixed")]
@@ -125,9 +125,9 @@ class _Listing:
             return [entry]
         left = self._without(entry, refuted)
         ids = left[0].id if left else Patterns()
-        excluded = (escape(row["id"]) for row in refuted if ids.matching(row["id"]))
+        excluded = (escape(row.id) for row in refuted if ids.matching(row.id))
         taken = Patterns(dict.fromkeys([*entry.id.without(ids), *excluded]))
-        # What is taken from the entry stays listed for the runs of which this one shows nothing.
+        # The removed ids stay listed for other back ends, hardware and case files.
         kept, here_only = [], entry
         for field, (matching, others) in self._conditions(entry).items():
             if others:
@@ -137,40 +137,40 @@ class _Listing:
             if shared := [one for one in taken if stem_of(one) == escape(plain_stem(file))]:
                 kept.append(replace(here_only, id=Patterns(shared), file=file))
         moved = []
-        by_kind = _grouped(((row["check"], self._file_of(row)), row) for row in changed)
+        by_kind = _grouped(((row.check, self._file_of(row)), row) for row in changed)
         for (kind, file), group in by_kind.items():
             template = replace(here_only, kind=Patterns([escape(kind)]), file=file, recorded={})
             moved += self._listing(template, group)
         return list(map(_without_stray_records, [*left, *kept, *moved]))
 
-    def speaks_for(self, entry: Entry) -> bool:
-        """Whether no other day, back end or options may make the entry's rows worse than here."""
+    def saw_all_of(self, entry: Entry) -> bool:
+        """False if the entry is flaky, or also covers other back ends or other options."""
         setups = (record.setup for record in self._file.coverage)
         options = {setup.options for setup in setups if setup.backend == self._backend}
         return not entry.flaky and len(options) <= 1 and not self._other_backends(entry)
 
-    def new_entries(self, rows: Sequence[RowDict]) -> Iterator[Entry]:
-        def likely_fault(row: RowDict) -> tuple[object, ...]:
-            way = row["check"], row.get("error_type")
-            return stem_of(row["id"]), row.get("operation"), row["direction"], *way
+    def new_entries(self, rows: Sequence[Row]) -> Iterator[Entry]:
+        def likely_fault(row: Row) -> tuple[object, ...]:
+            way = row.check, row.error_type
+            return stem_of(row.id), row.operation, row.direction, *way
 
         for group in _grouped((likely_fault(row), row) for row in rows).values():
             first = group[0]
             template = Entry(
-                reason=f"not yet explained: {first['reason']}".partition("\n")[0][:_MAX_REASON],
+                reason=f"not yet explained: {first.reason}".partition("\n")[0][:_MAX_REASON],
                 id=ANY,
-                kind=Patterns([escape(first["check"])]),
+                kind=Patterns([escape(first.check or "")]),
                 backend=Patterns([escape(self._backend)]),
                 seen_on=Patterns([escape(self._expected.hardware)]),
                 file=self._file_of(first),
             )
             yield from self._listing(template, group)
 
-    def _file_of(self, row: RowDict) -> str:
-        return self._names.files.get(stem_of(row["id"]), "")
+    def _file_of(self, row: Row) -> str:
+        return self._names.files.get(stem_of(row.id), "")
 
     def _unloaded_files(self, entry: Entry) -> list[str]:
-        """Those that the entry may be meant for, if they share a stem with a loaded one."""
+        """The case files that the entry may also cover, but that this run did not load."""
         files = [] if entry.file else self._file.case_files
         return [file for file in files if self._names.stem(file) is None]
 
@@ -188,7 +188,7 @@ class _Listing:
         return conditions
 
     def _other_backends(self, entry: Entry) -> Patterns:
-        """Those that the entry may be meant for, of which this run shows nothing."""
+        """Patterns for the back ends, other than this run's, that the entry may cover."""
         ours = (self._backend, self._facts["backend"])
         matching = [pattern for name in ours for pattern in entry.backend.matching(name)]
         candidates = [*self._file.backends, *(BUILT_IN if entry.backend else ())]
@@ -201,7 +201,7 @@ class _Listing:
             patterns.append(_ANY_OWN_KERNEL)
         return Patterns(dict.fromkeys(patterns))
 
-    def _listing(self, template: Entry, rows: Iterable[RowDict]) -> list[Entry]:
+    def _listing(self, template: Entry, rows: Iterable[Row]) -> list[Entry]:
         """Copies of `template` that name exactly these rows."""
         entries = []
         for ids, algos in _rectangles(rows):
@@ -212,13 +212,13 @@ class _Listing:
             entries.append(replace(template, id=ids, algo=algos, exclude=()))
         return entries
 
-    def _without(self, entry: Entry, refuted: list[RowDict]) -> list[Entry]:
+    def _without(self, entry: Entry, refuted: list[Row]) -> list[Entry]:
         """Drops each pattern of which nothing is left, and excludes the other rows one by one."""
         gone = set(map(id, refuted))
         rows = self._covered[id(entry)]
-        alive = self._not_run | {row["id"] for row in rows if id(row) not in gone}
+        alive = self._not_run | {row.id for row in rows if id(row) not in gone}
         alive |= self._unfinished(entry)
-        spent = {pattern for row in refuted for pattern in entry.id.matching(row["id"])}
+        spent = {pattern for row in refuted for pattern in entry.id.matching(row.id)}
         # A wildcard in the file's stem may stand for files that this run did not load.
         spent = {
             pattern for pattern in spent if entry.file or literal(stem_of(pattern)) is not None
@@ -226,18 +226,18 @@ class _Listing:
         spent -= {pattern for item in alive for pattern in entry.id.matching(item)}
         if not (ids := entry.id.without(spent)):
             return []
-        exclude = _rectangles(row for row in refuted if ids.match(row["id"]))
+        exclude = _rectangles(row for row in refuted if ids.match(row.id))
         return [replace(entry, id=ids, exclude=(*entry.exclude, *exclude))]
 
     def _unfinished(self, entry: Entry) -> set[str]:
         """The items that ran, but not on every algorithm that the entry may mean."""
         items, names = (
-            {row["id"] for row in self._covered.get(id(entry), ())},
+            {row.id for row in self._covered.get(id(entry), ())},
             set(map(literal, entry.algo)),
         )
         if not names or None in names:
             return items & self._partly_run
-        return {item for item in items if names - {row["algo"] for row in self._by_id[item]}}
+        return {item for item in items if names - {row.algo for row in self._by_id[item]}}
 
 
 def _without_stray_records(entry: Entry) -> Entry:
@@ -248,9 +248,9 @@ def _without_stray_records(entry: Entry) -> Entry:
     return replace(entry, recorded={k: v for k, v in entry.recorded.items() if listed(*k)})
 
 
-def _rectangles(rows: Iterable[RowDict]) -> list[tuple[Patterns, Patterns]]:
+def _rectangles(rows: Iterable[Row]) -> list[tuple[Patterns, Patterns]]:
     """Pairs of ids and algorithms whose products are exactly these rows."""
-    algos = _grouped((escape(row["id"]), escape(row["algo"])) for row in rows)
+    algos = _grouped((escape(row.id), escape(row.algo)) for row in rows)
     ids = _grouped((tuple(sorted(names)), item) for item, names in algos.items())
     return [(Patterns(items), Patterns(names)) for names, items in ids.items()]
 

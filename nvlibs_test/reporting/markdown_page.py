@@ -17,7 +17,7 @@ def markdown_page(overview: Overview) -> str:
 
 
 def _blocks(overview: Overview) -> Iterator[str]:
-    yield f"## {overview.verdict()[1]}"
+    yield f"## {overview.headline()[1]}"
     yield from (f"**Warning:** {code(name)}: {code(text)}" for name, text in overview.warnings())
     runs = [
         [code(name), code(run.environment.get("device", "")), counted(run.rows)]
@@ -25,21 +25,21 @@ def _blocks(overview: Overview) -> Iterator[str]:
     ]
     yield table(("Run", "Device", "Rows"), runs)
 
-    if failures := [finding for finding in overview.findings if finding[1]["outcome"] in FAILURES]:
+    if failures := [finding for finding in overview.findings if finding[1].outcome in FAILURES]:
         lines = [
-            [*map(code, (name, row["id"], row["algo"], kind_of(row), row.get("reason") or ""))]
+            [*map(code, (name, row.id, row.algo, kind_of(row), row.reason))]
             for name, row in failures[:_MAX_LISTED]
         ]
         yield "### Failures"
         yield from _listing(("Run", "Item", "Algorithm", "Kind", "Reason"), lines, len(failures))
         for _, row in failures[:_MAX_DETAILED]:
-            if parts := [text for key in ("rerun", "case", "details") if (text := row.get(key))]:
+            if parts := [text for text in (row.rerun, row.case, row.details) if text]:
                 text = "\n\n".join(part.rstrip() for part in parts)[:_MAX_DETAIL_CHARACTERS]
-                yield f"{code(row['id'])} {code(row['algo'])}\n\n{code_block(text)}"
+                yield f"{code(row.id)} {code(row.algo)}\n\n{code_block(text)}"
 
     if fixed := [finding for finding in overview.findings if is_fixed(finding[1])]:
         lines = [
-            [*map(code, (name, row["id"], row["algo"], describe_listing(row)))]
+            [*map(code, (name, row.id, row.algo, describe_listing(row)))]
             for name, row in fixed[:_MAX_LISTED]
         ]
         yield "### Fixed, but still listed as known"

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from nvlibs_test.core.row import CHECKED, FAILURES
+from nvlibs_test.core.row import CHECKED, FAILURES, Row
 from nvlibs_test.reporting.changes import flattened
-from nvlibs_test.reporting.report import Report, RowDict, fails_gate, known_state
+from nvlibs_test.reporting.report import Report, fails_gate, known_state
 
 _GROUPS = ("operation", "type", "layout", "rank", "with")
 
@@ -28,8 +28,20 @@ class Cell:
     fixed: int = 0  # Listed as known, but passing.
     unchecked: int = 0
 
+    def add(self, outcome: str, fixed: bool, count: int) -> None:
+        if outcome in CHECKED:
+            self.checked += count
+        if outcome in FAILURES:
+            self.failing += count
+        elif outcome == "known":
+            self.known += count
+        elif outcome == "unsupported":
+            self.unchecked += count
+        if fixed:
+            self.fixed += count
+
     @property
-    def mood(self) -> str:
+    def css_class(self) -> str:
         if self.failing or self.known or self.fixed:
             return "bad" if self.failing else "known"
         return "good" if self.checked else "idle"
@@ -37,10 +49,11 @@ class Cell:
     def __str__(self) -> str:
         counts = {"failing": self.failing, "known": self.known, "fixed": self.fixed}
         wrong = ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
-        parts = [f"{wrong} of {self.checked:,}" if wrong else f"{self.checked:,} passed"]
-        parts = parts * bool(self.checked) + [f"{self.unchecked:,} unchecked"] * bool(
-            self.unchecked
-        )
+        parts = []
+        if self.checked:
+            parts.append(f"{wrong} of {self.checked:,}" if wrong else f"{self.checked:,} passed")
+        if self.unchecked:
+            parts.append(f"{self.unchecked:,} unchecked")
         return "; ".join(parts)
 
 
@@ -64,16 +77,16 @@ class Overview:
                 (name, row)
                 for name, run in self.runs.items()
                 for row in run.rows
-                if fails_gate(row) or row["outcome"] == "known"
+                if fails_gate(row) or row.outcome == "known"
             ),
             key=lambda finding: (not fails_gate(finding[1]), is_fixed(finding[1])),
         )
 
-    def verdict(self) -> tuple[str, str]:
-        """A mood, as of a Cell, and a sentence."""
+    def headline(self) -> tuple[str, str]:
+        """The CSS class of the page's header, and a sentence on whether the runs passed."""
         rows = [row for run in self.runs.values() for row in run.rows]
-        checked = sum(row["outcome"] in CHECKED for row in rows)
-        failing = sum(row["outcome"] in FAILURES for _, row in self.findings)
+        checked = sum(row.outcome in CHECKED for row in rows)
+        failing = sum(row.outcome in FAILURES for _, row in self.findings)
         incomplete = any(run.incomplete for run in self.runs.values())
         if failing:
             word = "Failed, and incomplete" if incomplete else "Failed"
@@ -88,14 +101,15 @@ class Overview:
                 f"Fixed: {fixed:,} of {checked:,} checked rows are listed as known failures but"
                 " pass. The gate is red until its file is updated"
             )
-        known = f", {len(self.findings):,} of them known failures" * bool(self.findings)
+        known = f", {len(self.findings):,} of them known failures" if self.findings else ""
         return "good", f"Passed: {checked:,} rows checked{known}"
 
     def warnings(self) -> Iterator[tuple[str, str]]:
-        """What fails a run, its rows apart."""
+        """Each reason, other than a failing row, for which a run fails, with the run's name."""
         for name, run in self.runs.items():
-            texts = [*[f"incomplete: {run.incomplete}"] * bool(run.incomplete), *run.complaints]
-            if not texts and not any(row["outcome"] in CHECKED for row in run.rows):
+            texts = [f"incomplete: {run.incomplete}"] if run.incomplete else []
+            texts += run.complaints
+            if not texts and not any(row.outcome in CHECKED for row in run.rows):
                 texts = ["nothing was checked"]
             yield from ((name, text) for text in texts)
 
@@ -103,14 +117,10 @@ class Overview:
         """A cell for each run."""
         cells: dict[Feature, list[Cell]] = defaultdict(lambda: [Cell() for _ in self.runs])
         for column, run in enumerate(self.runs.values()):
-            alike = Counter((_facets(row), row["outcome"], is_fixed(row)) for row in run.rows)
+            alike = Counter((_facets(row), row.outcome, is_fixed(row)) for row in run.rows)
             for (facets, outcome, fixed), count in alike.items():
-                for cell in (cells[feature][column] for feature in _features(facets)):
-                    cell.checked += count * (outcome in CHECKED)
-                    cell.unchecked += count * (outcome == "unsupported")
-                    cell.known += count * (outcome == "known")
-                    cell.failing += count * (outcome in FAILURES)
-                    cell.fixed += count * fixed
+                for feature in _features(facets):
+                    cells[feature][column].add(outcome, fixed, count)
         return {key: cells[key] for key in sorted(cells, key=lambda f: (_GROUPS.index(f[0]), f))}
 
     def errors(self) -> list[Errors]:
@@ -118,43 +128,42 @@ class Overview:
         groups = defaultdict(list)
         for name, run in self.runs.items():
             for row in run.rows:
-                judged = row.get("rounding") != "inconclusive" and row.get("exact") != "failed"
-                if judged and row.get("tolerance") and row.get("distance") is not None:
-                    key = name, row["algo"], row.get("dtype") or ""
-                    groups[key].append(row["distance"] / row["tolerance"])
+                judged = row.rounding != "inconclusive" and row.exact != "failed"
+                if judged and row.tolerance and row.distance is not None:
+                    key = name, row.algo, row.dtype
+                    groups[key].append(row.distance / row.tolerance)
         found = (Errors(*key, sorted(ratios)) for key, ratios in groups.items())
         return sorted(found, key=lambda errors: -errors.ratios[-1])
 
     def refusals(self) -> list[tuple[tuple[str, str], int]]:
         """The run and the reason of unsupported rows, with their number, commonest first."""
         return Counter(
-            (name, row.get("reason") or "")
+            (name, row.reason)
             for name, run in self.runs.items()
             for row in run.rows
-            if row["outcome"] == "unsupported"
+            if row.outcome == "unsupported"
         ).most_common()
 
 
-def features_of(row: RowDict) -> list[Feature]:
+def features_of(row: Row) -> list[Feature]:
     return _features(_facets(row))
 
 
-def is_fixed(row: RowDict) -> bool:
+def is_fixed(row: Row) -> bool:
     return known_state(row) == "fixed"
 
 
-def kind_of(row: RowDict) -> str:
-    return "now passes" if is_fixed(row) else row.get("check") or row["outcome"]
+def kind_of(row: Row) -> str:
+    return "now passes" if is_fixed(row) else row.check or row.outcome
 
 
-def _facets(row: RowDict) -> tuple[Any, ...]:
-    fields = map(row.get, ("operation", "direction", "dtype", "layout", "rank"))
-    return (*fields, *(row.get("traits") or ()))
+def _facets(row: Row) -> tuple[Any, ...]:
+    return row.operation, row.direction, row.dtype, row.layout, row.rank, *row.traits
 
 
 def _features(facets: tuple[Any, ...]) -> list[Feature]:
     operation, direction, dtype, layout, rank, *traits = facets
-    names = (f"{operation or ''} {direction or ''}".strip(), dtype, layout, rank and f"{rank}-D")
+    names = (f"{operation} {direction}".strip(), dtype, layout, rank and f"{rank}-D")
     pairs = [*zip(_GROUPS, names), *(("with", trait) for trait in traits)]
     return [Feature(group, name) for group, name in pairs if name]
 

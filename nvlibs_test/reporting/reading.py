@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from nvlibs_test.core.errors import BadInput
-from nvlibs_test.core.row import OUTCOMES
+from nvlibs_test.core.garbage_collection import collector_paused
+from nvlibs_test.core.row import OUTCOMES, Row
 from nvlibs_test.reporting.report import FORMAT_VERSION, Report
 from nvlibs_test.reporting.severity import PASSES
 
@@ -49,6 +50,7 @@ def json_files(argument: str) -> list[Path]:
     return files
 
 
+@collector_paused()
 def read_json(path: Path) -> dict[str, Any]:
     try:
         data = json.loads(path.read_bytes())
@@ -63,6 +65,7 @@ def read_json(path: Path) -> dict[str, Any]:
     return data
 
 
+@collector_paused()
 def as_report(data: Mapping[str, Any], path: Path) -> Report:
     if "format_version" not in data:
         raise BadInput(f"{path}: holds benchmark times, not the report of a test run")
@@ -76,7 +79,7 @@ def as_report(data: Mapping[str, Any], path: Path) -> Report:
     unexplained = "" if data.get("complete", True) else "the run did not finish"
     return Report(
         data["environment"],
-        data["results"],
+        [Row.from_json(stored) for stored in data["results"]],
         data.get("incomplete") or unexplained,
         data.get("complaints") or [],
         data.get("shard"),
@@ -158,12 +161,13 @@ def _joined(group: list[Report]) -> Report:
     for index, shard in sorted(shards.items()):
         whole.rows += shard.rows
         whole.complaints += [f"shard {index}: {complaint}" for complaint in shard.complaints]
-        gaps += [f"shard {index}: {shard.incomplete}"] * bool(shard.incomplete)
+        if shard.incomplete:
+            gaps.append(f"shard {index}: {shard.incomplete}")
         for other in ({}, *shard.other_environments):
             whole.note_environment(shard.environment | other)
     candidates = range(min(total, len(shards) + _MAX_SHARDS_NAMED))
     if missing := [str(index) for index in candidates if index not in shards]:
-        more = ", ..." * (len(shards) + len(missing) < total)
+        more = ", ..." if len(shards) + len(missing) < total else ""
         gaps.insert(0, f"missing shard {', '.join(missing)}{more} (of 0 to {total - 1})")
     whole.incomplete = "; ".join(gaps)
     return whole

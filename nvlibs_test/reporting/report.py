@@ -5,22 +5,19 @@ import json
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
-from nvlibs_test.core.row import FAILURES, OUTCOMES
-
-RowDict: TypeAlias = dict[str, Any]
+from nvlibs_test.core.row import FAILURES, OUTCOMES, Row
 
 FORMAT_VERSION = 1
 encode = json.JSONEncoder(allow_nan=False, default=str).encode
-LOST_COVERAGE = "lost coverage: "  # Starts that complaint.
-_ALWAYS_STATED = ("reason", "distance", "tolerance")
+LOST_COVERAGE = "lost coverage: "  # The start of the complaint about items no longer checked.
 
 
 @dataclass
 class Report:
     environment: dict[str, Any]
-    rows: list[RowDict]
+    rows: list[Row]
     incomplete: str = ""  # Why results are missing.
     complaints: list[str] = field(default_factory=list)  # What else failed the run.
     shard: dict[str, Any] | None = None
@@ -37,7 +34,7 @@ class Report:
             "environment": self.environment,
             "summary": summary(self.rows),
         }
-        body = ",\n".join(map(encode, self.rows))
+        body = ",\n".join(encode(row.to_json()) for row in self.rows)
         return f'{encode(head)[:-1]}, "results": [\n{body}\n]}}\n'
 
     def note_environment(self, facts: dict[str, Any]) -> None:
@@ -46,45 +43,39 @@ class Report:
             self.other_environments.append(other)
 
 
-def summary(rows: Iterable[RowDict]) -> dict[str, int]:
-    counts = Counter(row["outcome"] for row in rows)
+def summary(rows: Iterable[Row]) -> dict[str, int]:
+    counts = Counter(row.outcome for row in rows)
     return {outcome: counts[outcome] for outcome in OUTCOMES}
 
 
-def counted(rows: Iterable[RowDict]) -> str:
+def counted(rows: Iterable[Row]) -> str:
     return ", ".join(f"{n:,} {outcome}" for outcome, n in summary(rows).items() if n) or "none"
-
-
-def lean(row: RowDict) -> RowDict:
-    """`row` without its empty fields."""
-    empty: tuple[object, ...] = (None, "", (), [], {})
-    return {key: value for key, value in row.items() if value not in empty or key in _ALWAYS_STATED}
 
 
 def case_hash(case_text: str) -> str:
     return hashlib.sha256(case_text.encode(errors="backslashreplace")).hexdigest()[:12]
 
 
-def known_state(row: RowDict) -> str | None:
-    return (row.get("known") or {}).get("state")
+def known_state(row: Row) -> str | None:
+    return row.known.state if row.known else None
 
 
-def is_internal(row: RowDict) -> bool:
+def is_internal(row: Row) -> bool:
     """Whether the fault is in nvlibs-test, so that the row says nothing of the kernel."""
-    return row.get("check") == "internal"
+    return row.check == "internal"
 
 
-def fails_gate(row: RowDict) -> bool:
-    return row["outcome"] in FAILURES or known_state(row) == "fixed"
+def fails_gate(row: Row) -> bool:
+    return row.outcome in FAILURES or known_state(row) == "fixed"
 
 
-def describe_listing(row: RowDict) -> str:
+def describe_listing(row: Row) -> str:
     """What the known-failure file says of a row, if anything."""
-    if not (known := row.get("known")):
+    if not (known := row.known):
         return ""
-    listing = f"listed at {known['entry']} as [{', '.join(known['kind'])}] {known['reason']}"
-    return f"{listing}; but now {known['change']}" if known.get("change") else listing
+    listing = f"listed at {known.entry} as [{', '.join(known.kind)}] {known.reason}"
+    return f"{listing}; but now {known.change}" if known.change else listing
 
 
-def describe_failure(row: RowDict) -> str:
-    return f"[{row.get('check') or row['outcome']}] {row.get('reason') or ''}".rstrip()
+def describe_failure(row: Row) -> str:
+    return f"[{row.check or row.outcome}] {row.reason}".rstrip()

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from nvlibs_test.core.row import Row
 from nvlibs_test.reporting.environment import hardware
-from nvlibs_test.reporting.report import RowDict
 
 PASSES = ("rounding", "exact", "tolerance")
 
@@ -29,7 +29,7 @@ NARROW = Margin(distance=10, wrong=10, least_wrong=1, pools_passes=False)
 # With other data or another processor's order of sums, a fault that needs unlucky values strikes
 # more or less often and in another pass, and the worst of a few wrong elements may be of any size.
 WIDE = Margin(distance=1000, wrong=10, least_wrong=16, pools_passes=True)
-_ADDED_SHARE = 0.5  # For a fault that spoils so much that no share is ten times more.
+_ADDED_SHARE = 0.5  # Also much worse: above a tenth wrong, the share cannot grow ten times.
 _FEW_ELEMENTS = 8  # In a result this small, any share may be wrong by chance.
 
 
@@ -53,17 +53,17 @@ class Severity:
     origin: Origin = field(default_factory=Origin)
 
     @classmethod
-    def of(cls, row: RowDict, origin: Origin) -> "Severity":
-        check, wrong = row.get("check"), row.get("wrong") or {}
-        if not wrong and check in PASSES and (elements := element_count(row)):
-            wrong = {check: row["mismatch"].get("count", 0) / elements}  # An older report's row.
-        distance = math.inf if row.get("distance") is None else row["distance"]
+    def of(cls, row: Row, origin: Origin) -> "Severity":
+        check, wrong = row.check, row.wrong
+        if not wrong and check in PASSES and row.mismatch and (elements := element_count(row)):
+            wrong = {check: row.mismatch.get("count", 0) / elements}  # An older report's row.
+        distance = math.inf if row.distance is None else row.distance
         passes = {
             name: Mismatch(wrong[name], distance if name == check else 0.0)
             for name in PASSES
             if wrong.get(name)
         }
-        return cls(passes, (row["error_type"],) if row.get("error_type") else (), origin)
+        return cls(passes, (row.error_type,) if row.error_type else (), origin)
 
     def __bool__(self) -> bool:
         return bool(self.passes or self.error_types)
@@ -86,7 +86,7 @@ class Severity:
         return not before.passes or self.tolerances <= before.tolerances
 
     def beyond(self, before: "Severity", elements: int) -> str | None:
-        """In what way a record of `before` does not excuse this, if any."""
+        """Says why a record of `before` does not excuse this failure. None if it does."""
         return self.other_error(before) or self.much_worse(before, elements)
 
     def other_error(self, before: "Severity") -> str | None:
@@ -95,7 +95,7 @@ class Severity:
         return None
 
     def much_worse(self, before: "Severity", elements: int) -> str | None:
-        """In what way, if any. `elements` is the size of the result, or 0 if that is not known."""
+        """Says how this is much worse, if it is. `elements` is the result's size, or 0."""
         if not self.comparable(before):
             return None
         margin = NARROW if self.origin == before.origin else WIDE
@@ -120,6 +120,6 @@ class Severity:
         return None
 
 
-def element_count(row: RowDict) -> int:
+def element_count(row: Row) -> int:
     """The size of the result, or 0 if the row does not say."""
-    return math.prod((row.get("mismatch") or {}).get("shape") or [0])
+    return math.prod((row.mismatch or {}).get("shape") or [0])

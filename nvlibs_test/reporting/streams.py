@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 
 class GuardedStream:
-    """Keeps the error of a failed write and drops the text, so that the work goes on to its files.
+    """Records a failed write and drops its text, so that the run can finish and save its files.
 
     `stream` is None if the process was started with it closed.
     """

@@ -1,6 +1,6 @@
-"""Which call to the back end the worker is in, for the parent to blame if it dies or hangs.
+"""Records which call to the back end is under way, so that a crash or a hang is charged to it.
 
-It is a shared file, since a message for each call would wake the parent a dozen times an item,
+The log is a shared file, since a message for each call would wake the parent a dozen times an item,
 and a kernel that runs wild could overwrite shared memory.
 """
 
@@ -17,7 +17,7 @@ PROBE = signal.SIGURG
 
 
 class CallLog:
-    """The file's first line is the call under way, or else a number that is new each time."""
+    """The file's first line is the call under way. Between calls it is a rising counter."""
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
@@ -50,12 +50,12 @@ class CallLog:
             self.leave()
 
     def algorithm(self) -> str | None:
-        """That of the call in which a worker ended, if any."""
+        """The algorithm whose call is under way, or was when the worker ended."""
         line = self.line()
         return json.loads(line)[0] if _is_call(line) else None
 
     def check_time(self) -> None:
-        """Raises TimeoutError once a call has stood there for longer than it may take."""
+        """Raises TimeoutError once the logged call has run past its time limit."""
         line, now = self.line(), time.monotonic()
         if line != self._seen:  # It may be half written, so it is parsed only when seen twice.
             self._seen, self._since = line, now
@@ -67,7 +67,7 @@ class CallLog:
         return os.pread(self._descriptor, size, 0).partition(b"\n")[0]
 
 
-class Silence:
+class ProbeCounter:
     """Counts the probes that a worker leaves unanswered between calls.
 
     Our own work there has no time limit, but it always gets back to the interpreter soon. Probes
@@ -86,7 +86,8 @@ class Silence:
             return False
         line, self._next_probe = self._calls.line(), now + 1
         still = line == self._seen and not _is_call(line)
-        self.answers += bool(self.seconds and not still)
+        if self.seconds and not still:
+            self.answers += 1
         self._seen, self.seconds = line, self.seconds + 1 if still else 0
         return still
 

@@ -26,7 +26,7 @@ class WorkerClient:
     def __init__(self, settings: Settings, worker: WorkerProcess | None = None) -> None:
         self.settings = dataclasses.replace(settings, backend=resolve_auto(settings.backend))
         self._runner: CheckEngine | WorkerProcess
-        self.deaths: list[str] = []  # Those that belong to no row, such as one during `close`.
+        self.deaths: list[str] = []  # Deaths that belong to no row, such as one during `close`.
         self._guard: ExitGuard | None = None
         if settings.in_process:
             self._threads, self._guard = thread_count(), ExitGuard()
@@ -79,14 +79,14 @@ class WorkerClient:
         sys.stderr.write(self._runner.new_output())
 
     def check(self, item: Item) -> list[Row]:
-        """A row for each algorithm. A crash or a hang costs the row of the one that caused it."""
+        """A row for each algorithm. A crash or a hang fails only the algorithm that caused it."""
         return list(self.results(item))
 
     def results(self, item: Item, timeout: float | None = None) -> Iterator[Row]:
         """Yields the rows of `check` as they finish. `timeout` replaces that of the settings.
 
-        A death between calls may be an earlier item's doing, so this one gets a second try. The
-        death has a row all the same, unless that try gives a failure of the whole item.
+        If the worker dies between calls, an earlier item may be the cause, so this item is tried
+        again. The death still gets a row, unless the second try fails the whole item.
         """
         unexplained: list[WorkerLost] = []
         item_failed = False
@@ -108,18 +108,19 @@ class WorkerClient:
         done: set[str] = set()
         while NO_ALGORITHM not in done:
             try:
-                new = []
+                crashed = wrote_outside = False  # Noted early, as the caller may change a row.
                 for row in self.run(CheckEngine.check, item, set(done), timeout):
                     done.add(row.algo)
-                    new.append(row)
+                    crashed |= row.outcome == "crashed"
+                    wrote_outside |= row.check == "stray_write"
                     yield row
-                if not any(row.outcome == "crashed" for row in new):
-                    if any(row.check == "stray_write" for row in new):
+                if not crashed:
+                    if wrote_outside:
                         self.retire()  # It may have written past the guards too.
                     break
                 self.retire()
             except WorkerLost as lost:
-                if lost.algorithm is None and NO_ALGORITHM in done:  # The item has its one row.
+                if lost.algorithm is None and NO_ALGORITHM in done:  # That row exists already.
                     self.deaths.append(f"{lost} after {item.id}")
                     break
                 if lost.algorithm is None and not unexplained:

@@ -1,4 +1,4 @@
-"""What a process that runs kernels does so that their faults show in its exit status."""
+"""Makes a kernel's late crash, or its call to exit, show in the exit status of its process."""
 
 import atexit
 import ctypes
@@ -23,7 +23,7 @@ def thread_count() -> int:
 def linger(threads_before: int) -> None:
     """Gives threads that outlive the last call a moment, since exiting would hide their crash.
 
-    It cannot wait for them to end: those of a library's pool never do.
+    It cannot wait for them to end, since the threads of a library's pool never do.
     """
     deadline = time.monotonic() + _LINGER_SECONDS
     while thread_count() > threads_before and time.monotonic() < deadline:
@@ -41,10 +41,10 @@ class ExitGuard:
         self._stderr = os.dup(2)  # pytest points descriptor 2 elsewhere while an item runs.
         self._real_exit = os._exit
         os._exit = self._exit  # type: ignore[assignment]
-        # Not C's atexit, which cannot be undone. The handle lets `close` take the callback back.
+        # Not C's atexit, which cannot be undone. The handle lets `close` unregister the callback.
         self._libc, self._handle = ctypes.CDLL(None), ctypes.c_void_p(id(self))
         self._callback = _C_CALLBACK(lambda _: self._fail())
-        self._glibc = hasattr(self._libc, "gnu_get_libc_version")  # musl never gives it back.
+        self._glibc = hasattr(self._libc, "gnu_get_libc_version")  # musl cannot unregister it.
         if self._glibc:
             self._libc["__cxa_atexit"](self._callback, None, self._handle)
         atexit.register(self.close)  # The callback must not outlast the interpreter.

@@ -1,4 +1,4 @@
-"""One life of the worker, seen from outside. Imports nothing heavy, so that it can start early."""
+"""Starts, watches and ends one worker process. Imports nothing heavy, so that it starts early."""
 
 import contextlib
 import os
@@ -14,7 +14,7 @@ from typing import Any
 from nvlibs_test.core.errors import BadInput
 from nvlibs_test.core.row import NO_ALGORITHM
 from nvlibs_test.core.settings import SETUP_SECONDS, Settings
-from nvlibs_test.worker.call_log import PROBE, CallLog, Silence
+from nvlibs_test.worker.call_log import PROBE, CallLog, ProbeCounter
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _POLL_MILLISECONDS = 50
@@ -25,10 +25,12 @@ _ANSWERS_AT_EXIT = 2  # A worker that still answers probes after some 5 seconds 
 _MAX_OUTPUT_BYTES = 1 << 16
 # A fresh interpreter, since CUDA cannot be used after a fork. It searches the parent's path.
 _MAIN = (
-    "import gc, sys; gc.disable(); sys.path[:] = sys.argv[4:];"
+    "import sys; sys.path[:] = sys.argv[4:];"
+    " from nvlibs_test.core.garbage_collection import begin_startup; begin_startup();"
     " from nvlibs_test.worker.server import serve; serve(*map(int, sys.argv[1:4]))"
 )
-# Its input ends when the parent dies. It then kills the worker's group, with a kernel's children.
+# A small process whose standard input closes when the parent dies. It then kills the worker's
+# process group, which includes any children that a kernel started.
 _REAPER = "import os, sys; sys.stdin.read(); os.killpg(int(sys.argv[1]), 9)"
 
 
@@ -41,7 +43,7 @@ class WorkerLost(Exception):
 
 
 class WorkerProcess:
-    """It starts in the background. `environment` and `request` wait for that."""
+    """The process starts in the background. `environment` and `request` wait until it is ready."""
 
     def __init__(self, settings: Settings) -> None:
         self._connection, theirs = Pipe()
@@ -94,11 +96,14 @@ class WorkerProcess:
 
     def request(self, message: object, extra_seconds: float = 0.0) -> Iterator[Any]:
         """`extra_seconds` is how long one step of our own work on the request may take."""
-        self.environment()  # The worker's first reply, which must not be taken for this one's.
+        self.environment()  # Reads the worker's first reply, which comes before any other.
         return self._exchange(message, extra_seconds)
 
     def _exchange(self, message: object, extra_seconds: float = 0.0) -> Iterator[Any]:
-        """Sends any `message`, and yields the replies. All but a full exchange ends the worker."""
+        """Sends `message` unless it is None, and yields the replies.
+
+        The worker is killed if the exchange stops before its last reply.
+        """
         try:
             if message is not None:
                 self._connection.send(message)
@@ -154,27 +159,27 @@ class WorkerProcess:
             self._log.close()
 
     def _receive(self, patience: float) -> tuple[str, Any]:
-        silence = Silence(self._calls)
+        probes = ProbeCounter(self._calls)
         while not self._arrivals.poll(_POLL_MILLISECONDS):
             # A child that the kernel forked would keep the pipe open.
             if self._process.poll() is not None and not self._connection.poll():
                 raise EOFError
             self._calls.check_time()
-            self._probe(silence, patience)
+            self._probe(probes, patience)
         return self._connection.recv()
 
     def _wait_for_exit(self) -> int | None:
         """The exit status, or None if the worker is well and only waits for a thread to end."""
-        silence = Silence(self._calls)
-        while silence.answers < _ANSWERS_AT_EXIT:
+        probes = ProbeCounter(self._calls)
+        while probes.answers < _ANSWERS_AT_EXIT:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 return self._process.wait(_POLL_MILLISECONDS / 1000)
-            self._probe(silence, self._patience)
+            self._probe(probes, self._patience)
         return None
 
-    def _probe(self, silence: Silence, patience: float) -> None:
-        if silence.probe_is_due():
-            if silence.seconds > patience:
+    def _probe(self, probes: ProbeCounter, patience: float) -> None:
+        if probes.probe_is_due():
+            if probes.seconds > patience:
                 raise TimeoutError(f"the worker gave no sign of life for {patience:.0f} seconds")
             self._process.send_signal(PROBE)
 

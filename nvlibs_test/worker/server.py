@@ -6,7 +6,6 @@ A request is a function of the engine and its arguments; the function yields wha
 import contextlib
 import ctypes
 import faulthandler
-import gc
 import os
 import resource
 import signal
@@ -15,6 +14,7 @@ from multiprocessing.connection import Connection
 
 from nvlibs_test.checks.engine import CheckEngine
 from nvlibs_test.core.errors import BadInput
+from nvlibs_test.core.garbage_collection import end_startup
 from nvlibs_test.worker.call_log import PROBE, CallLog
 from nvlibs_test.worker.exits import linger, thread_count
 
@@ -35,8 +35,7 @@ def serve(descriptor: int, calls_descriptor: int, parent: int) -> None:
     except BadInput as error:
         connection.send(("refused", str(error)))
         return
-    gc.freeze()
-    gc.enable()  # Off until now: a framework makes many objects as it loads, and they all stay.
+    end_startup()
     calls.leave()
     idle = calls.line()
     signal.signal(PROBE, calls.answer_probe)

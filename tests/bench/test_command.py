@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.bench.test_files import benchmark
+from tests.support.benchmark_files import benchmark
 from tests.support.running import ROOT, SHARED, run_command
 
 QUICK = ("--benchmark_min_time=0s", "--benchmark_repetitions=2")

@@ -2,13 +2,8 @@ import pytest
 
 from nvlibs_test.cases.benchmarks import benchmark_suites, load_benchmark_paths, load_benchmark_text
 from nvlibs_test.core.errors import BadInput
+from tests.support.benchmark_files import SHAPES, benchmark
 from tests.support.running import SHARED, case, run_command
-
-SHAPES = "input { dimension: [2, 4, 6, 6] } filter { dimension: [3, 4, 3, 3] }"
-
-
-def benchmark(extra="", label="b"):
-    return f'convolution_benchmark {{ label: "{label}" {SHAPES}\n{extra} }}\n'
 
 
 @pytest.mark.parametrize(

@@ -8,13 +8,13 @@ import pytest
 from nvlibs_test.bench import table, timers, timing
 from nvlibs_test.bench.google_json import to_json
 from nvlibs_test.bench.measure import BenchmarkRow, measure
-from nvlibs_test.bench.timing import Plan, Sample, Timing
+from nvlibs_test.bench.timing import Sample, Timing, TimingPlan
 from nvlibs_test.cases.benchmarks import load_benchmark_text
 from nvlibs_test.core.row import Row
 from nvlibs_test.core.settings import Settings
 from nvlibs_test.worker.client import WorkerClient
 from tests.bench.kernels import CHECK_CALLS
-from tests.bench.test_files import benchmark
+from tests.support.benchmark_files import benchmark
 
 FORWARD, FIND = "all_algos: CONVOLUTION_FWD", "find_algo: CONVOLUTION_FWD"
 
@@ -24,12 +24,12 @@ def run(monkeypatch):
     def run(algos, config=FORWARD, label="b"):
         (item,) = load_benchmark_text(benchmark(config, label)).items
         settings = Settings("tests.bench.kernels:Scripted", {"algos": algos}, in_process=True)
-        with WorkerClient(settings) as checker:
-            (backend,) = checker.run(lambda harness: [harness.backend])
+        with WorkerClient(settings) as client:
+            (backend,) = client.run(lambda engine: [engine.backend])
             clock = types.SimpleNamespace(perf_counter=lambda: backend.clock, process_time=float)
             monkeypatch.setattr(timers, "time", clock)
             monkeypatch.setattr(timing, "time", clock)
-            rows = measure(checker, item, Plan(repetitions=4, min_seconds=0.01))
+            rows = measure(client, item, TimingPlan(repetitions=4, min_seconds=0.01))
             return {row.name.removeprefix(f"{item.id}/"): row.timing for row in rows}, backend
 
     return run

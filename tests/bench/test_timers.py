@@ -10,12 +10,12 @@ from nvlibs_test.backends.registry import has_nvidia_gpu
 from nvlibs_test.bench import timers
 from nvlibs_test.bench.cupti import Cupti, CuptiError
 from nvlibs_test.bench.measure import measure
-from nvlibs_test.bench.timing import Plan
+from nvlibs_test.bench.timing import TimingPlan
 from nvlibs_test.cases.benchmarks import load_benchmark_text
 from nvlibs_test.checks.memory import CudaMemory
 from nvlibs_test.core.settings import Settings
 from nvlibs_test.worker.client import WorkerClient
-from tests.bench.test_files import benchmark
+from tests.support.benchmark_files import benchmark
 
 # The cutlass extra brings nvcc, and with it the CUDA headers that CUPTI's include.
 needs_cupti = pytest.mark.needs("cutlass_library", "cuda.pathfinder")
@@ -80,8 +80,8 @@ def test_a_benchmark_on_the_device_takes_its_time_from_cupti(library, device, mo
     monkeypatch.setattr(timers, "_process_cupti", lambda: profiler)
     monkeypatch.setattr(CudaMemory, "synchronize", lambda self: library.play(("k", 10, 5010)))
     (item,) = load_benchmark_text(benchmark("find_algo: CONVOLUTION_FWD")).items
-    with WorkerClient(Settings("cupy", in_process=True)) as checker:
-        (row,) = measure(checker, item, Plan(repetitions=2, min_seconds=0.002))
+    with WorkerClient(Settings("cupy", in_process=True)) as client:
+        (row,) = measure(client, item, TimingPlan(repetitions=2, min_seconds=0.002))
     assert [sample.seconds for sample in row.timing.samples] == pytest.approx([5e-6] * 2)
 
 

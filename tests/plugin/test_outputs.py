@@ -10,12 +10,13 @@ from pathlib import Path
 import pytest
 
 from nvlibs_test.core.errors import BadInput
+from nvlibs_test.core.row import Row
 from nvlibs_test.reporting.files import mark_as_earlier, require_writable
 from nvlibs_test.reporting.report import Report
 from tests.support.gate_kernels import ENV, FLAGS, run, write_cases
 from tests.support.running import run_command
 
-EARLIER = Report({"backend": "old"}, [{"id": "a", "algo": "b", "outcome": "passed"}]).to_json()
+EARLIER = Report({"backend": "old"}, [Row("a", "a", "fwd", "b", "passed")]).to_json()
 
 
 def contents(folder):

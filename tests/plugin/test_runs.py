@@ -109,7 +109,7 @@ def test_the_idle_plugin_imports_nothing_heavy(tmp_path):
     (tmp_path / "test_mine.py").write_text(
         "import sys\ndef test_light(pytestconfig):\n"
         "    assert pytestconfig.option.proto_path == []\n"
-        "    assert not {'numpy', 'google.protobuf', 'absl'} & set(sys.modules)"
+        "    assert not {'numpy', 'google.protobuf', 'absl', 'jinja2'} & set(sys.modules)"
     )
     flags = ["-m", "pytest", "-p", "nvlibs_test.plugin.hooks"]
     run = run_python(tmp_path, *flags, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})

@@ -1,14 +1,13 @@
 """A run that checked next to nothing, or not what its flags asked for, is not green."""
 
-import json
 import math
 
 import pytest
 
 from nvlibs_test.cases.loader import load_paths
 from nvlibs_test.core.errors import BadInput
-from nvlibs_test.plugin import shortfall
 from nvlibs_test.plugin.plan import filtered
+from nvlibs_test.reporting import shortfall
 from tests.support.gate_kernels import ENV, run, write_cases
 from tests.support.running import run_command, run_python
 
@@ -119,7 +118,7 @@ def test_our_flags_need_cases_unless_they_are_only_defaults(tmp_path):
 
 
 def patched_run(folder, change):
-    """A run of two honest cases. `change` edits the `report` that its verdict starts from."""
+    """A run of two honest cases. `change` edits the `report` before it is judged."""
     write_cases(folder, 2)
     (folder / "conftest.py").write_text(
         "from nvlibs_test.plugin.run_rows import RunRows\n"
@@ -138,13 +137,15 @@ def test_any_complaint_fails_the_run(tmp_path):
 
 
 def test_an_internal_error_exits_3(tmp_path):
-    done = patched_run(tmp_path, "report.rows[0].update(outcome='failed', check='internal')")
+    done = patched_run(
+        tmp_path, "row = report.rows[0]; row.outcome, row.check = 'failed', 'internal'"
+    )
     assert (done.status, "internal error in 1 of the rows" in done.output) == (3, True)
 
 
-def test_the_summary_counts_weak_verdicts(tmp_path):
-    weak = json.dumps([{"rounding": "inconclusive", "widened": 1}, {"widened": 1, "zeros_pass": 1}])
-    done = patched_run(tmp_path, f"list(map(dict.update, report.rows, {weak}))")
+def test_the_summary_counts_weakly_checked_rows(tmp_path):
+    weak = "a.rounding = 'inconclusive'; a.widened = b.widened = b.zeros_pass = True"
+    done = patched_run(tmp_path, f"a, b = report.rows[0], report.rows[-1]; {weak}")
     assert done.status == 0
     assert done.output.splitlines()[-4:-1] == [
         "nvlibs-test: rows whose rounding check was inconclusive: 1",

@@ -47,7 +47,7 @@ def test_workers_take_a_gpu_each_and_one_thread(tmp_path):
 
 
 @XDIST
-def test_large_items_take_turns(tmp_path):
+def test_large_items_run_one_at_a_time(tmp_path):
     write_cases(tmp_path, 6)
     (tmp_path / "kernel.py").write_text(
         "import os, time\n"

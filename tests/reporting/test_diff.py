@@ -1,6 +1,5 @@
 """`nvlibs-test diff`, on reports and on benchmark results."""
 
-import argparse
 import json
 import random
 from pathlib import Path
@@ -8,31 +7,26 @@ from pathlib import Path
 import pytest
 
 from nvlibs_test.backends.cudnn.planning import Config
-from nvlibs_test.cli import diff
 from nvlibs_test.core.errors import BadInput
 from nvlibs_test.reporting.bench_diff import Times, compare_times
 from nvlibs_test.reporting.diff import compare_reports
 from nvlibs_test.reporting.engines import without_knobs
 from tests.support.faulty_kernels import honest
 from tests.support.project import SHAPES, conv
-from tests.support.rows import mismatch, report, row
+from tests.support.rows import mismatch, report, row, run_diff
 
 FIXTURE = Path(__file__).parent / "fixtures/report_v1.json"
 PASS, WRONG, REFUSED = row("x"), row("x", "rounding"), row("x", "unsupported", "*")
 KNOWN = WRONG | {"outcome": "known"}
 SLIGHT, GRAVE = (mismatch("x", *how, outcome="known") for how in ((1, 1e-4), (1000, 0.7)))
-ERRATIC = {"known": {"state": "expected", "erratic": True}}
+ERRATIC = {
+    "known": {"state": "expected", "reason": "r", "kind": ["*"], "entry": "k:1", "erratic": True}
+}
 RAISES = row("x", "error", error_type="RuntimeError")
 
 
 def kinds(changes):
     return {kind: len(found) for kind, found in changes.found.items()}
-
-
-def command(*words):
-    parser = argparse.ArgumentParser()
-    diff.add_arguments(parser)
-    return diff.main(parser.parse_args(map(str, words)))
 
 
 @pytest.mark.parametrize(
@@ -135,7 +129,7 @@ def test_an_engines_error_is_followed_across_its_knobs():
     assert kinds(changes) == {"growth": 1}
 
 
-def test_the_verdict_counts_retuned_configs_and_names_a_lost_engine():
+def test_the_last_line_counts_retuned_configs_and_names_a_lost_engine():
     old, new = configs("eng1 eng1_k2=4 eng1_k2=5 eng7_k0=1 eng7_k0=2"), configs("eng1 eng1_k2=6")
     text = compare_reports(report(*old), report(*new)).to_text(None)
     assert "  x [eng7]  was passed" in text
@@ -151,16 +145,16 @@ def test_the_command_fits_a_screen_and_names_the_environment(tmp_path, capsys):
     old.write_text(report(*(row(f"s/{n}") for n in range(500))).to_json())
     facts = {"version": "2.14", "variables": {"V": "\x1b[2J"}}
     new.write_text(report(*(row(f"s/{n}", "exact") for n in range(500)), facts=facts).to_json())
-    assert command(old, new, "--output", tmp_path / "d.md") == 1
+    assert run_diff(old, new, "--output", tmp_path / "d.md") == 1
     text = capsys.readouterr().out
     assert len(text.splitlines()) < 24
     assert "version: 2.13.0+cpu -> 2.14" in text
     assert "variables.V: (none) -> \\x1b[2J" in text
     assert "### New failures: 500" in (tmp_path / "d.md").read_text()
-    assert command(old, new, "--all", "--ignore=failure") == 0
+    assert run_diff(old, new, "--all", "--ignore=failure") == 0
     assert "s/499 [a]" in capsys.readouterr().out
     with pytest.raises(BadInput, match="it is an input"):
-        command(old, new, "--output", old)
+        run_diff(old, new, "--output", old)
 
 
 def test_algorithms_that_changed_alike_share_a_line():
@@ -171,7 +165,7 @@ def test_algorithms_that_changed_alike_share_a_line():
 def test_incomplete_and_empty_runs_are_never_green(tmp_path):
     assert compare_reports(report(PASS), report(PASS, incomplete="SIGTERM")).regressed
     (tmp_path / "r.json").write_text(report(REFUSED).to_json())
-    assert command(tmp_path / "r.json", tmp_path / "r.json") == 5
+    assert run_diff(tmp_path / "r.json", tmp_path / "r.json") == 5
 
 
 def test_shards_listed_one_after_another(tmp_path):
@@ -179,10 +173,10 @@ def test_shards_listed_one_after_another(tmp_path):
     for n, path in enumerate(paths):
         shard = {"index": n % 2, "total": 2, "digest": "d"}
         path.write_text(report(row(f"s/{n % 2}"), shard=shard).to_json())
-    assert command(*paths) == 0
-    assert command(*paths[:3]) == 1
+    assert run_diff(*paths) == 0
+    assert run_diff(*paths[:3]) == 1
     with pytest.raises(BadInput, match="hold 3"):
-        command(*paths, paths[0])
+        run_diff(*paths, paths[0])
 
 
 def test_a_case_that_changed_under_its_label(project, capsys):
@@ -190,10 +184,10 @@ def test_a_case_that_changed_under_its_label(project, capsys):
     Path("run.json").rename("old.json")
     project.write("cases.textproto", "# Only moved.\n", conv("a"))
     project.run(honest)
-    assert command("old.json", "run.json") == 0
+    assert run_diff("old.json", "run.json") == 0
     project.write("cases.textproto", conv("a", shapes=SHAPES.replace("8, 8", "4, 4")))
     project.run(honest)
-    assert command("old.json", "run.json") == 1
+    assert run_diff("old.json", "run.json") == 1
     assert "Cases that changed under the same id: 1" in capsys.readouterr().out
 
 
@@ -235,9 +229,9 @@ def test_only_shards_that_were_run_alike_are_one_run(project, flag, variable, sh
     shard(1, flag, **{variable: "1"})
     if difference:
         with pytest.raises(BadInput, match=f"the shards differ in {difference}$"):
-            command("shards", "shards")
+            run_diff("shards", "shards")
     else:
-        assert command("shards", "shards") == 0
+        assert run_diff("shards", "shards") == 0
 
 
 def test_format_1_stays_readable(tmp_path, capsys):
@@ -245,7 +239,7 @@ def test_format_1_stays_readable(tmp_path, capsys):
     for one in data["results"]:
         one["outcome"] = "passed"
     (tmp_path / "old.json").write_text(json.dumps(data))
-    assert command(tmp_path / "old.json", FIXTURE) == 1
+    assert run_diff(tmp_path / "old.json", FIXTURE) == 1
     assert "cases/n2/reference/fwd [default]  [unwritten] 1 of 36" in capsys.readouterr().out
 
 
@@ -267,7 +261,7 @@ HEAD = '{"format_version": 1, "environment": {}, "results": '
 def test_a_bad_report(tmp_path, text, words):
     (tmp_path / "bad.json").write_text(text)
     with pytest.raises(BadInput) as error:
-        command(FIXTURE, tmp_path / "bad.json")
+        run_diff(FIXTURE, tmp_path / "bad.json")
     assert words in str(error.value)
 
 

@@ -8,36 +8,11 @@ import pytest
 from nvlibs_test.cases.loader import load_file
 from nvlibs_test.core.errors import BadInput
 from nvlibs_test.reporting.environment import hardware, instruction_set
-from nvlibs_test.reporting.known import Expectations
 from nvlibs_test.reporting.known_file import KnownFile
-from nvlibs_test.reporting.known_update import updated_text
 from nvlibs_test.reporting.report import fails_gate, known_state
+from tests.support.known_files import entries, entry, marked, state, update
 from tests.support.rows import FACTS, row
 from tests.support.running import ROOT
-
-
-def entry(fields="", id="s/x", kind="rounding"):
-    return f'known_failure {{ reason: "mine" id: "{id}" kind: "{kind}" {fields} }}\n'
-
-
-def entries(text):
-    return KnownFile.parse(text, "k").entries
-
-
-def marked(text, one, **facts):
-    one = dict(one)
-    Expectations(entries(text), FACTS | facts).mark(one, updating=False)
-    return one
-
-
-def state(text, one, **facts):
-    return known_state(marked(text, one, **facts))
-
-
-def update(text, *rows, loaded=(), every_algorithm=True, **facts):
-    ids = [*loaded, *(one["id"] for one in rows)]
-    file = KnownFile.parse(text, "k")
-    return updated_text(file, FACTS | facts, rows, ids, every_algorithm=every_algorithm)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +35,7 @@ def update(text, *rows, loaded=(), every_algorithm=True, **facts):
 def test_the_gate(fields, check, expected, red):
     one = marked(entry(fields), row("s/x", check))
     assert (known_state(one), fails_gate(one)) == (expected, red)
-    assert (one["outcome"] == "known") == (expected == "expected")
+    assert (one.outcome == "known") == (expected == "expected")
 
 
 @pytest.mark.parametrize(

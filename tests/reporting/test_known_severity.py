@@ -8,11 +8,10 @@ import pytest
 
 from nvlibs_test.reporting.known_file import KnownFile
 from nvlibs_test.reporting.severity import Origin, Severity, element_count
-from tests.reporting.test_diff import command as diff
-from tests.reporting.test_known import entries, entry, marked, state, update
 from tests.support import faulty_kernels
+from tests.support.known_files import entries, entry, marked, state, update
 from tests.support.project import conv, off_by, raising
-from tests.support.rows import mismatch, row
+from tests.support.rows import mismatch, row, run_diff
 from tests.support.running import check, items
 
 SLIGHT = mismatch("s/x", 1, 1e-4)
@@ -28,7 +27,7 @@ def test_zeros_do_not_hide_behind_one_slightly_wrong_element(project, capsys):
     red = project.run(faulty_kernels.zeros)
     assert red.status == 1
     assert "wrong elements in the rounding pass went from 0.35% to 100%" in red.output
-    assert diff("old.json", "run.json") == 1
+    assert run_diff("old.json", "run.json") == 1
     assert "Failing much worse: 1 (regression: worse)" in capsys.readouterr().out
 
 
@@ -114,7 +113,7 @@ def test_a_fault_is_excused_with_any_other_seed_and_zeros_are_not(kernel):
         " all_algos: CONVOLUTION_FWD"
     )
     faulty = scales_one_element if kernel == "one element" else kernel
-    rows = [vars(check(faulty, item, seed=seed)[0]) for seed in range(12)]
+    rows = [check(faulty, item, seed=seed)[0] for seed in range(12)]
     found, size = (
         [Severity.of(one, Origin(seed)) for seed, one in enumerate(rows)],
         element_count(rows[0]),
@@ -122,7 +121,7 @@ def test_a_fault_is_excused_with_any_other_seed_and_zeros_are_not(kernel):
     assert [now.much_worse(was, size) for was, now in itertools.permutations(found, 2)] == [
         None
     ] * 132
-    assert Severity.of(vars(check(faulty_kernels.zeros, item, seed=1)[0]), Origin(1)).much_worse(
+    assert Severity.of(check(faulty_kernels.zeros, item, seed=1)[0], Origin(1)).much_worse(
         found[0], size
     )
 
@@ -183,7 +182,7 @@ def test_an_engines_record_outlasts_its_knobs():
 def test_a_kernel_that_reads_stray_memory_may_give_anything():
     text = entry("flaky: true", kind="*")
     assert update(text, SLIGHT) == text
-    assert marked(text, SLIGHT)["known"]["erratic"]
+    assert marked(text, SLIGHT).known.erratic
     assert state(update(entry("flaky: true"), SLIGHT), mismatch("s/x", 1000, 0.7)) == "changed"
 
 

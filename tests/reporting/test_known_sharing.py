@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from nvlibs_test.reporting.known_file import KnownFile
-from tests.reporting.test_known import entry, state, update
 from tests.support.faulty_kernels import honest, zeros
+from tests.support.known_files import entry, state, update
 from tests.support.project import KERNEL, SHAPES, conv
 from tests.support.rows import row
 

@@ -10,11 +10,12 @@ import pytest
 
 from nvlibs_test.checks.heat import HeatMaps
 from nvlibs_test.cli import report as report_command
-from nvlibs_test.reporting.features import features
+from nvlibs_test.core.row import Row
 from nvlibs_test.reporting.html_page import html_page
 from nvlibs_test.reporting.markdown_page import markdown_page
 from nvlibs_test.reporting.overview import Overview
-from nvlibs_test.reporting.reading import runs
+from nvlibs_test.reporting.reading import as_report, read_json, runs
+from nvlibs_test.reporting.row_fields import add_features
 from tests.support import faulty_kernels
 from tests.support.rows import report, row
 from tests.support.running import check, items
@@ -46,7 +47,7 @@ def write_page(output, *inputs):
 
 
 @pytest.mark.parametrize(
-    ("run", "mood", "words"),
+    ("run", "css_class", "words"),
     [
         (report(PASS, row("y", "unsupported")), "good", "Passed: 1 rows"),
         (report(row("y", "exact", outcome="known")), "good", "1 of them known"),
@@ -59,9 +60,9 @@ def write_page(output, *inputs):
         (report(row("y", "unsupported")), "bad", "nothing was checked"),
     ],
 )
-def test_the_verdict(run, mood, words):
-    found, text = Overview(runs([run])).verdict()
-    assert found == mood
+def test_the_headline(run, css_class, words):
+    found, text = Overview(runs([run])).headline()
+    assert found == css_class
     assert words in text
 
 
@@ -97,8 +98,26 @@ def test_features():
         " filter { dimension: [8, 1, 2] } convolution { group_count: 4 padding: SAME }"
         " all_algos: CONVOLUTION_BWD_DATA"
     )
-    traits = ["padded", "asymmetric", "depthwise", "scaled"]
-    assert list(features(item.problem).values()) == ["conv", "float16", "NHWC", 1, traits]
+    one = Row.of(item, "a", "passed")
+    add_features(one, item.problem)
+    assert (one.operation, one.dtype, one.layout, one.rank) == ("conv", "float16", "NHWC", 1)
+    assert one.traits == ("padded", "asymmetric", "depthwise", "scaled")
+
+
+def test_stored_rows_are_written_back_as_they_were_read():
+    written = json.loads(as_report(read_json(FIXTURE), FIXTURE).to_json())
+    assert written["results"] == json.loads(FIXTURE.read_text())["results"]
+
+
+def test_unknown_keys_and_nulls_in_a_stored_row_are_ignored():
+    later = FIXED | {"novelty": 1, "traits": None, "known": FIXED["known"] | {"novelty": 1}}
+    assert Row.from_json(later) == Row.from_json(FIXED)
+
+
+def test_users_text_is_escaped_in_the_html():
+    page = html_page(Overview([hostile_report()]))
+    assert (page.count("<img"), page.count("</script>"), page.isascii()) == (0, 2, True)
+    assert "&lt;/script&gt;&lt;img src=x" in page
 
 
 def test_a_heat_map_shows_the_wrong_element():

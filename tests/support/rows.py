@@ -1,5 +1,9 @@
 """Rows and environments made by hand, for logic that needs no kernel."""
 
+import argparse
+
+from nvlibs_test.cli import diff
+from nvlibs_test.core.row import Row
 from nvlibs_test.reporting.report import Report
 
 FACTS = {
@@ -16,7 +20,7 @@ _OUTCOMES = {None: "passed", "crash": "crashed", "unsupported": "unsupported"}
 
 
 def row(item, check=None, algo="a", **fields):
-    """`check` is None for a pass, "unsupported", or the kind of failure."""
+    """A row as a report file holds it. `check` is None, "unsupported", or a kind of failure."""
     made = {
         "id": item,
         "label": item,
@@ -37,7 +41,14 @@ def row(item, check=None, algo="a", **fields):
 
 
 def report(*rows, facts=(), **fields):
-    return Report(FACTS | dict(facts), list(rows), **fields)
+    return Report(FACTS | dict(facts), list(map(Row.from_json, rows)), **fields)
+
+
+def run_diff(*words):
+    """Runs `nvlibs-test diff` in this process, and returns its exit status."""
+    parser = argparse.ArgumentParser()
+    diff.add_arguments(parser)
+    return diff.main(parser.parse_args(map(str, words)))
 
 
 def mismatch(item, count, distance, exact=0, **fields):

@@ -40,7 +40,7 @@ def test_time_between_calls_is_not_limited(ends):
 
 def test_silence_counts_only_unanswered_probes_between_calls(ends):
     worker, parent, clock = ends
-    silence = call_log.Silence(parent)
+    silence = call_log.ProbeCounter(parent)
 
     def probes(count):
         sent = 0

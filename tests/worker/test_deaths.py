@@ -20,7 +20,7 @@ ITEM = items(SHAPES)[0]
 
 
 @pytest.fixture
-def checker_of(monkeypatch):
+def client_of(monkeypatch):
     monkeypatch.syspath_prepend(ROOT)
 
     def start(kernel, **settings):
@@ -68,32 +68,32 @@ def be_impatient(monkeypatch):
     [(segfault, "crashed", "SIGSEGV"), (hold_the_gil, "timeout", "no sign of life")],
 )
 def test_a_death_between_calls_gets_a_row_though_a_second_try_passes(
-    checker_of, monkeypatch, fault, outcome, words
+    client_of, monkeypatch, fault, outcome, words
 ):
     with monkeypatch.context() as patch:
         be_impatient(patch)
-        checker = checker_of("honest")
-    with checker:
-        list(checker.run(strike_between_calls, fault))
-        passed, death = checker.check(ITEM)
+        client = client_of("honest")
+    with client:
+        list(client.run(strike_between_calls, fault))
+        passed, death = client.check(ITEM)
     assert (passed.outcome, death.algo, death.outcome) == ("passed", "*", outcome)
     assert words in death.reason
-    assert checker.deaths == []
+    assert client.deaths == []
 
 
-def test_a_hang_at_exit_is_a_death(checker_of, monkeypatch):
+def test_a_hang_at_exit_is_a_death(client_of, monkeypatch):
     be_impatient(monkeypatch)
-    with checker_of("honest") as checker:
-        list(checker.run(strike_at_exit, hold_the_gil))
-    (death,) = checker.deaths
+    with client_of("honest") as client:
+        list(client.run(strike_at_exit, hold_the_gil))
+    (death,) = client.deaths
     assert "no sign of life" in death
 
 
-def test_an_idle_thread_that_keeps_the_worker_from_exiting_is_none(checker_of, monkeypatch):
+def test_an_idle_thread_that_keeps_the_worker_from_exiting_is_none(client_of, monkeypatch):
     monkeypatch.setattr(process, "_ANSWERS_AT_EXIT", 1)
-    with checker_of("leaves_a_thread") as checker:
-        assert [row.outcome for row in checker.check(ITEM)] == ["passed"]
-    assert checker.deaths == []
+    with client_of("leaves_a_thread") as client:
+        assert [row.outcome for row in client.check(ITEM)] == ["passed"]
+    assert client.deaths == []
 
 
 @pytest.mark.parametrize(
@@ -135,8 +135,8 @@ def test_a_kernel_in_process_cannot_choose_the_exit_status(tmp_path, kernel):
 @pytest.mark.parametrize(
     ("kernel", "outcome"), [("calls_sys_exit", "crashed"), ("forks", "passed")]
 )
-def test_exits_in_process_that_leave_it_running(checker_of, kernel, outcome):
+def test_exits_in_process_that_leave_it_running(client_of, kernel, outcome):
     real_exit = os._exit
-    with checker_of(kernel, in_process=True) as checker:
-        assert [row.outcome for row in checker.check(ITEM)] == [outcome]
+    with client_of(kernel, in_process=True) as client:
+        assert [row.outcome for row in client.check(ITEM)] == [outcome]
     assert os._exit is real_exit

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
+from nvlibs_test.core.row import Row
 from nvlibs_test.reporting.diff import compare_reports
 from nvlibs_test.reporting.html_page import html_page
 from nvlibs_test.reporting.overview import Overview
@@ -29,7 +30,7 @@ def write_run(path, every):
         (passed if n % every else failed) | {"id": f"s/case{n // 10}/r/fwd", "algo": f"a{n % 10}"}
         for n in range(ROWS)
     ]
-    path.write_text(Report(sample["environment"], rows).to_json())
+    path.write_text(Report(sample["environment"], list(map(Row.from_json, rows))).to_json())
 
 
 def seconds(work, clock=time.process_time):

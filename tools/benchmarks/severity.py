@@ -47,7 +47,7 @@ def listed_items(backend: str) -> list[Item]:
 def mismatches(engine: CheckEngine, item: Item, seeds: int) -> Iterator[tuple[int, Row]]:
     for seed in range(seeds):
         engine.settings = dataclasses.replace(engine.settings, seed=seed)
-        yield from ((seed, vars(row)) for row in engine.check(item) if row.mismatch)
+        yield from ((seed, row) for row in engine.check(item) if row.mismatch)
 
 
 def measure(backend: str, items: list[Item], seeds: int) -> dict[tuple[str, str], dict[int, Row]]:
@@ -58,7 +58,7 @@ def measure(backend: str, items: list[Item], seeds: int) -> dict[tuple[str, str]
         for item in items:
             try:
                 for seed, row in client.run(mismatches, item, seeds):
-                    rows[row["id"], row["algo"]][seed] = row
+                    rows[row.id, row.algo][seed] = row
             except WorkerLost as lost:
                 print(f"{item.id}: {lost}")
     return rows

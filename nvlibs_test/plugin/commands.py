@@ -1,4 +1,4 @@
-"""What a person reads when an item fails."""
+"""The shell commands that a failure offers: to rerun a row, and to accept it as known."""
 
 import dataclasses
 import glob
@@ -7,7 +7,6 @@ import re
 import shlex
 import shutil
 import sys
-import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,33 +16,11 @@ from nvlibs_test.core.item import Item
 from nvlibs_test.core.row import NO_ALGORITHM
 from nvlibs_test.core.settings import Settings
 from nvlibs_test.reporting.environment import STEERING_VARIABLES
-from nvlibs_test.reporting.report import RowDict, describe_failure, describe_listing, is_internal
 from nvlibs_test.schema.textproto import printable
 
 
-def failure_text(item: Item, rows: Sequence[RowDict], repair: str | None) -> str:
-    """The first line is what pytest's short summary shows."""
-    lines = [*map(_paragraph, rows), f"{item.file}:{item.line}: {item.problem.describe()}"]
-    if repair and not all(map(is_internal, rows)):
-        lines.append(f"to accept this: {repair}")
-    return "\n".join(lines)
-
-
-def _paragraph(row: RowDict) -> str:
-    subject = "" if row["algo"] == NO_ALGORITHM else f"{row['algo']}: "
-    listed = describe_listing(row)
-    if row["outcome"] == "passed":
-        headline, listed = f"now passes, but is {listed}", ""
-    else:
-        headline = describe_failure(row)
-        if listed and "change" not in row["known"]:
-            listed = f"a different kind of failure is {listed}"
-    body = "\n".join(filter(None, [listed, row.get("details"), f"rerun: {row['rerun']}"]))
-    return f"{subject}{headline}\n{textwrap.indent(body, '  ')}"
-
-
 def pytest_command() -> str:
-    """`pytest` if the shell finds this environment's, and else the way to it."""
+    """`pytest` if that name leads to this environment, and otherwise `PYTHON -m pytest`."""
     python, found = Path(sys.executable), shutil.which("pytest")
     if found and Path(found).parent == python.parent:
         return "pytest"
@@ -65,20 +42,16 @@ def rerun_command(item: Item, algo: str, settings: Settings, launcher: str) -> s
         source = f"--nv_suite={path.stem}"
     else:
         source = f"--proto_path={shlex.quote(item.file)}"
-    # Alone, a file's stem has no #2. gtest's patterns cannot escape their special characters.
+    # The rerun loads one file, so its stem has no #2 suffix. gtest's patterns cannot escape their
+    # special characters, so ? stands in for those.
     pattern = re.sub(r"[-:*]", "?", f"{printable(path.stem)}/{item.id.partition('/')[2]}")
     if algo != NO_ALGORITHM:
         settings = dataclasses.replace(settings, algos=(glob.escape(algo),))
-    return " ".join(
-        [
-            *_variables(),
-            launcher,
-            source,
-            f"--gtest_filter={shlex.quote(pattern)}",
-            *flags_for(settings, for_pytest=True),
-            *["--gtest_also_run_disabled_tests"] * item.disabled,
-        ]
-    )
+    flags = [source, f"--gtest_filter={shlex.quote(pattern)}"]
+    flags += flags_for(settings, for_pytest=True)
+    if item.disabled:
+        flags.append("--gtest_also_run_disabled_tests")
+    return " ".join([*_variables(), launcher, *flags])
 
 
 def _variables() -> list[str]:

@@ -1,16 +1,15 @@
-"""Whether a run checked enough, and what it says of the rest."""
+"""Whether a run checked enough items, and why the others went unchecked."""
 
 import math
 import re
 from collections import Counter
 from collections.abc import Sequence
 
-from nvlibs_test.core.row import CHECKED
-from nvlibs_test.reporting.report import RowDict
+from nvlibs_test.core.row import CHECKED, Row
 from nvlibs_test.schema.textproto import printable
 
 _ONE_IN = 10  # Unless a limit is stated, one item in so many must be checked.
-_DEVIATIONS = 2  # By how many a shard may fall short of that through the luck of the split.
+_DEVIATIONS = 2  # Standard deviations by which a shard may fall short of that by chance.
 _REASONS_SHOWN = 3
 _REASON_LENGTH = 160
 
@@ -46,15 +45,15 @@ def complaint(
     )
 
 
-def commonest_reasons(rows: Sequence[RowDict]) -> list[str]:
+def commonest_reasons(rows: Sequence[Row]) -> list[str]:
     """Why items went unchecked. Reasons that differ only in their numbers count as one."""
-    checked = {row["id"] for row in rows if row["outcome"] in CHECKED}
+    checked = {row.id for row in rows if row.outcome in CHECKED}
     examples: dict[str, str] = {}
     found: dict[tuple[str, str], None] = {}
     for row in rows:
-        if row["outcome"] == "unsupported" and row["id"] not in checked:
-            reason = printable(row["reason"].partition("\n")[0])[:_REASON_LENGTH]
+        if row.outcome == "unsupported" and row.id not in checked:
+            reason = printable(row.reason.partition("\n")[0])[:_REASON_LENGTH]
             kind = re.sub(r"\b\d+", "0", reason)
-            found[row["id"], examples.setdefault(kind, reason)] = None
+            found[row.id, examples.setdefault(kind, reason)] = None
     counts = Counter(reason for _, reason in found).most_common(_REASONS_SHOWN)
     return [f"  {count:,} unchecked: {reason}" for reason, count in counts]

@@ -1,0 +1,53 @@
+"""Runs an item through the worker, and returns its rows as the report holds them."""
+
+import dataclasses
+import json
+from collections.abc import Iterable
+
+from nvlibs_test.cases.writer import case_text
+from nvlibs_test.core.item import Item
+from nvlibs_test.core.row import Row
+from nvlibs_test.plugin.commands import rerun_command
+from nvlibs_test.plugin.memory_lock import MemoryLock
+from nvlibs_test.plugin.plan import Plan
+from nvlibs_test.reporting.environment import environment
+from nvlibs_test.reporting.known import Expectations
+from nvlibs_test.reporting.report import encode
+from nvlibs_test.reporting.row_fields import complete_row
+from nvlibs_test.worker.client import WorkerClient
+
+
+class ItemRunner:
+    """`memory_lock` is given only on an xdist worker."""
+
+    def __init__(
+        self, plan: Plan, client: WorkerClient, memory_lock: MemoryLock | None = None
+    ) -> None:
+        self.plan, self.client, self._memory_lock = plan, client, memory_lock
+        # A remote worker loads a kernel's file from a copy, which no report should name.
+        named = client.settings if plan.settings.backend == "auto" else plan.settings
+        self._settings = dataclasses.replace(client.settings, backend=named.backend)
+        # The JSON text identifies the environment when the rows of several workers are joined.
+        self.environment_json = encode(environment(self._settings, client.environment))
+        self.environment = json.loads(self.environment_json)
+        self._known = Expectations(plan.known.entries, self.environment, plan.known.names)
+        self.unfinished: list[Row] = []  # The rows so far of the item under way.
+
+    def run(self, item: Item) -> list[Row]:
+        rows = self.unfinished = []
+        case = case_text(item)
+        for row in self._check(item):
+            complete_row(row, item, case, self._known, updating=self.plan.updating)
+            if row.case:
+                row.rerun = rerun_command(item, row.algo, self._settings, self.plan.launcher)
+            rows.append(row)
+        self.unfinished = []
+        return rows
+
+    def _check(self, item: Item) -> Iterable[Row]:
+        if not self.plan.runs(item):
+            reason = "disabled; --gtest_also_run_disabled_tests runs it"
+            return [Row.of(item, None, "disabled", reason=reason)]
+        if self._memory_lock:
+            return self._memory_lock.check(self.client, item)
+        return self.client.results(item)

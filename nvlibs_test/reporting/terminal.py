@@ -1,0 +1,107 @@
+"""What a person reads in a terminal about an item and about a run. It needs no pytest."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from nvlibs_test.core.item import Item
+from nvlibs_test.core.row import CHECKED, NO_ALGORITHM, Row
+from nvlibs_test.reporting.environment import describe_backend
+from nvlibs_test.reporting.report import (
+    Report,
+    counted,
+    describe_failure,
+    describe_listing,
+    fails_gate,
+    is_internal,
+    known_state,
+)
+from nvlibs_test.reporting.shortfall import commonest_reasons
+
+_DISAGREEMENTS = {None: "not listed", "changed": "of a different kind", "fixed": "now passing"}
+
+
+class ItemResult(NamedTuple):
+    outcome: Literal["passed", "failed", "known", "unchecked"]
+    text: str = ""
+
+
+class Line(NamedTuple):
+    text: str
+    bad: bool = False  # Shown in red.
+
+
+def item_result(item: Item, rows: Sequence[Row], repair: str | None = None) -> ItemResult:
+    """`repair` is the command that updates the known-failure file, if the run has one."""
+    if failures := list(filter(fails_gate, rows)):
+        return ItemResult("failed", failure_text(item, failures, repair))
+    if known := [(row.known or row).reason for row in rows if row.outcome == "known"]:
+        return ItemResult("known", "; ".join(dict.fromkeys(known)))
+    if not any(row.outcome in CHECKED for row in rows):
+        reasons = dict.fromkeys(row.reason for row in rows)
+        return ItemResult("unchecked", "; ".join(reasons) or "no algorithm matches --nv_algo")
+    return ItemResult("passed")
+
+
+def failure_text(item: Item, rows: Sequence[Row], repair: str | None = None) -> str:
+    """Describes an item's failing rows. The first line is what pytest's short summary shows."""
+    lines = [*map(_paragraph, rows), f"{item.file}:{item.line}: {item.problem.describe()}"]
+    if repair and not all(map(is_internal, rows)):
+        lines.append(f"to accept this: {repair}")
+    return "\n".join(lines)
+
+
+def _paragraph(row: Row) -> str:
+    subject = "" if row.algo == NO_ALGORITHM else f"{row.algo}: "
+    listed = describe_listing(row)
+    if row.outcome == "passed":
+        headline, listed = f"now passes, but is {listed}", ""
+    else:
+        headline = describe_failure(row)
+        if row.known and not row.known.change:
+            listed = f"a different kind of failure is {listed}"
+    rerun = f"rerun: {row.rerun}" if row.rerun else ""
+    body = "\n".join(filter(None, [listed, row.details, rerun]))
+    return f"{subject}{headline}\n{textwrap.indent(body, '  ')}"
+
+
+def summary_lines(report: Report, *, too_little_checked: bool = False) -> list[Line]:
+    """The last lines of a run. Call `gate.judge_run` first, which adds the complaints."""
+    lines = []
+    if "seed" in report.environment:  # It is missing if no worker got as far as its first row.
+        for differences in [{}, *report.other_environments]:
+            line = Line(describe_backend(report.environment | differences))
+            if line not in lines:
+                lines.append(line)
+    lines.append(Line(f"rows (item and algorithm): {counted(report.rows)}"))
+    lines += map(Line, _weak_rows(report.rows))
+    bad = list(report.complaints)
+    if report.incomplete:
+        bad.append(f"incomplete: {report.incomplete}")
+    if too_little_checked:
+        bad += commonest_reasons(report.rows)
+    return lines + [Line(text, bad=True) for text in bad]
+
+
+def disagreement_lines(rows: Sequence[Row], known_file: str, repair: str) -> list[Line]:
+    """Counts the rows that disagree with the known-failure file, if there are any."""
+    if not (states := Counter(map(known_state, filter(fails_gate, rows)))):
+        return []
+    counts = ", ".join(f"{n} {_DISAGREEMENTS[state]}" for state, n in states.items())
+    return [
+        Line(f"rows that disagree with {known_file}: {counts}", bad=True),
+        Line(f"to accept them: {repair}", bad=True),
+    ]
+
+
+def _weak_rows(rows: Sequence[Row]) -> list[str]:
+    """Counts the rows that were checked less strictly than usual."""
+    counts = {
+        "whose rounding check was inconclusive": sum(
+            row.rounding == "inconclusive" for row in rows
+        ),
+        "judged under wider numerics": sum(bool(row.widened) for row in rows),
+        "that a result of zeros would pass": sum(bool(row.zeros_pass) for row in rows),
+    }
+    return [f"rows {words}: {count:,}" for words, count in counts.items() if count]
