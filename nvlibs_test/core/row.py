@@ -72,7 +72,7 @@ class Row:
     seconds: dict[str, float] = field(default_factory=dict)
     mismatch: dict[str, Any] | None = None
     details: str = ""
-    # `reporting.row_fields.complete_row` fills in the rest, outside the worker.
+    # `reporting.row_fields.completed_row` fills in the rest, outside the worker.
     operation: str = ""
     dtype: str = ""
     layout: str = ""

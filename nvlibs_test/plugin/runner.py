@@ -13,7 +13,7 @@ from nvlibs_test.plugin.plan import Plan
 from nvlibs_test.reporting.environment import environment
 from nvlibs_test.reporting.known import Expectations
 from nvlibs_test.reporting.report import encode
-from nvlibs_test.reporting.row_fields import complete_row
+from nvlibs_test.reporting.row_fields import completed_row
 from nvlibs_test.worker.client import WorkerClient
 
 
@@ -36,8 +36,8 @@ class ItemRunner:
     def run(self, item: Item) -> list[Row]:
         rows = self.unfinished = []
         case = case_text(item)
-        for row in self._check(item):
-            complete_row(row, item, case, self._known, updating=self.plan.updating)
+        for checked in self._check(item):
+            row = completed_row(checked, item, case, self._known, updating=self.plan.updating)
             if row.case:
                 row.rerun = rerun_command(item, row.algo, self._settings, self.plan.launcher)
             rows.append(row)

@@ -1,5 +1,7 @@
 """Fills in the fields of a row that describe its item, which the worker leaves empty."""
 
+import dataclasses
+
 from nvlibs_test.core.item import Item
 from nvlibs_test.core.problem import Problem
 from nvlibs_test.core.row import FAILURES, Row
@@ -8,15 +10,16 @@ from nvlibs_test.reporting.markup import encodable
 from nvlibs_test.reporting.report import case_hash
 
 
-def complete_row(
+def completed_row(
     row: Row, item: Item, case: str, known: Expectations | None = None, *, updating: bool = False
-) -> None:
-    """Sets all but `rerun`. `case` is `case_text(item)`, which an item's rows share.
+) -> Row:
+    """A copy of `row` with all its fields but `rerun`. `case` is `case_text(item)`.
 
     Only a row that fails, or that the known-failure file lists, keeps its case and its place.
     """
+    # The engine and the client still read the original, whose outcome must not become "known".
+    row = dataclasses.replace(row, case_hash=case_hash(case))
     add_features(row, item.problem)
-    row.case_hash = case_hash(case)
     # These come from the kernel, and may hold characters that UTF-8 cannot encode.
     row.algo, row.reason, row.details = map(encodable, (row.algo, row.reason, row.details))
     failed = row.outcome in FAILURES
@@ -24,6 +27,7 @@ def complete_row(
         known.mark(row, updating=updating)
     if failed or row.known:
         row.file, row.line, row.case = item.file, item.line, case
+    return row
 
 
 def add_features(row: Row, problem: Problem) -> None:

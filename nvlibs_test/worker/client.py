@@ -108,14 +108,13 @@ class WorkerClient:
         done: set[str] = set()
         while NO_ALGORITHM not in done:
             try:
-                crashed = wrote_outside = False  # Noted early, as the caller may change a row.
+                new = []
                 for row in self.run(CheckEngine.check, item, set(done), timeout):
                     done.add(row.algo)
-                    crashed |= row.outcome == "crashed"
-                    wrote_outside |= row.check == "stray_write"
+                    new.append(row)
                     yield row
-                if not crashed:
-                    if wrote_outside:
+                if not any(row.outcome == "crashed" for row in new):
+                    if any(row.check == "stray_write" for row in new):
                         self.retire()  # It may have written past the guards too.
                     break
                 self.retire()

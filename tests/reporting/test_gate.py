@@ -4,7 +4,7 @@ import pytest
 
 from nvlibs_test.cases.writer import case_text
 from nvlibs_test.reporting.gate import judge_run
-from nvlibs_test.reporting.row_fields import complete_row
+from nvlibs_test.reporting.row_fields import completed_row
 from nvlibs_test.reporting.terminal import Line, item_result, summary_lines
 from tests.support.faulty_kernels import zeros
 from tests.support.project import SHAPES
@@ -48,7 +48,6 @@ def test_the_summary_says_why_nothing_was_checked():
 def test_a_failure_is_described_without_a_rerun_command():
     (item,) = items(f"{SHAPES} all_algos: CONVOLUTION_FWD")
     (failed,) = check(zeros, item)
-    complete_row(failed, item, case_text(item))
-    outcome, text = item_result(item, [failed])
+    outcome, text = item_result(item, [completed_row(failed, item, case_text(item))])
     assert (outcome, "[rounding]" in text, "rerun" in text) == ("failed", True, False)
     assert text.endswith(f"<text>:1: {item.problem.describe()}")
