@@ -42,7 +42,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="only ids (file/label/direction) that match; a leading - inverts it")  # fmt: skip
     add("--benchmark_list_tests", action="store_true", help="print the ids and run nothing")
     add("--timing", choices=("kernel-duration", "host-duration", "kernel-cycles"),
-        default=defaults.timing, help="time on the device (the default), or on the host")  # fmt: skip
+        default=defaults.timing,
+        help="time on the device (the default), or on the host")  # fmt: skip
     add("--benchmark_repetitions", type=number(int, 1), default=defaults.repetitions,
         metavar="N", help="samples of each time (default: %(default)s)")  # fmt: skip
     add("--benchmark_min_time", type=number(seconds, 0), default=defaults.min_seconds, metavar="S",
