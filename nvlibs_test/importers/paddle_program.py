@@ -1,16 +1,16 @@
 """The operators of a Paddle program, from any of its files, read without Paddle."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from nvlibs_test.core.arrays import Shape
 from nvlibs_test.core.errors import BadInput, near_miss
+from nvlibs_test.schema import nvlibs_test_paddle_pb2 as pb
 from nvlibs_test.schema.textproto import printable, read_text
 
 
@@ -36,19 +36,6 @@ class Operator:
             value.users.append(self)
 
 
-# The part of framework.proto that is needed: each field's name, number and type. * is repeated.
-_SCHEMA = {
-    "Program": "blocks 1 *Block",
-    "Block": "vars 3 *Var, ops 4 *Op",
-    "Var": "name 1 bytes, type 2 VarType",
-    "VarType": "dense 3 Dense",
-    "Dense": "tensor 1 Tensor",
-    "Tensor": "data_type 1 int32, dims 2 *int64",
-    "Op": "inputs 1 *Slot, outputs 2 *Slot, type 3 bytes, attrs 4 *Attr",
-    "Slot": "parameter 1 bytes, arguments 2 *bytes",
-    "Attr": "name 1 bytes, i 3 int32, f 4 float, s 5 bytes, ints 6 *int32, b 10 bool, l 13 int64,"
-    " longs 15 *int64",
-}
 _TYPE_NUMBERS = {4: "float16", 5: "float32", 6: "float64", 20: "uint8", 21: "int8", 22: "bfloat16"}
 _TYPE_TAGS = {"f16": "float16", "f32": "float32", "f64": "float64", "bf16": "bfloat16"}
 _FIRST_SLOTS = (b"Input", b"X", b"Filter", b"Y", b"Bias", b"Output", b"Out")
@@ -60,7 +47,7 @@ _MAX_FILE_BYTES = 2**31  # Protobuf's limit.
 
 
 def operators(path: Path) -> tuple[list[Operator], bool]:
-    """Also whether a person described them, so that a wrong one is an error. Raises BadInput."""
+    """The operators, and whether a person wrote them rather than Paddle. Raises BadInput."""
     if path.suffix.lower() == ".pdmodel" or path.name == "__model__":
         return list(_from_protobuf(path)), False
     try:
@@ -134,61 +121,49 @@ def _plain(attribute: Any) -> Any:
 def _from_protobuf(path: Path) -> Iterator[Operator]:
     try:
         with path.open("rb") as file:
-            program = _program_class().FromString(file.read(_MAX_FILE_BYTES))
+            program = pb.Program.FromString(file.read(_MAX_FILE_BYTES))
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}") from None
     except DecodeError:
         raise BadInput(f"{path}: not a Paddle program, or one that is cut short") from None
-    declared = {var.name: var.type.dense.tensor for block in program.blocks for var in block.vars}
+    declared = {
+        variable.name: variable.type.dense.tensor
+        for block in program.blocks
+        for variable in block.variables
+    }
     latest: dict[bytes, Value] = {}  # A program may write one variable several times.
 
     def fresh(name: bytes) -> Value:
         if name not in declared:
             return Value()
-        number = declared[name].data_type
-        return Value(tuple(declared[name].dims), _TYPE_NUMBERS.get(number, f"number {number}"))
+        number = declared[name].element_type
+        return Value(tuple(declared[name].sizes), _TYPE_NUMBERS.get(number, f"number {number}"))
 
-    for op in (op for block in program.blocks for op in block.ops):
+    for op in (op for block in program.blocks for op in block.operators):
         inputs = [latest.setdefault(name, fresh(name)) for name in _arguments(op.inputs)]
         result = next(iter(_arguments(op.outputs)), b"")
         latest[result] = fresh(result)
-        attributes = {_text(attribute.name): _value(attribute) for attribute in op.attrs}
-        if any(slot.parameter == b"Bias" and slot.arguments for slot in op.inputs):
+        attributes = {_text(attribute.name): _value(attribute) for attribute in op.attributes}
+        if any(slot.name == b"Bias" and slot.variables for slot in op.inputs):
             attributes["bias"] = True
-        yield Operator(_text(op.type), _text(result), attributes, inputs, latest[result])
+        yield Operator(_text(op.kind), _text(result), attributes, inputs, latest[result])
 
 
-def _arguments(slots: Any) -> list[bytes]:
+def _arguments(slots: Iterable[pb.Slot]) -> list[bytes]:
+    """The variables, in the order of the operator's signature. A file sorts its slots by name."""
     order = {name: number for number, name in enumerate(_FIRST_SLOTS)}
-    ordered = sorted(slots, key=lambda slot: order.get(slot.parameter, len(order)))
-    return [name for slot in ordered for name in slot.arguments]
+    ordered = sorted(slots, key=lambda slot: order.get(slot.name, len(order)))
+    return [name for slot in ordered for name in slot.variables]
 
 
-def _value(attribute: Any) -> Any:
+def _value(attribute: pb.Attribute) -> Any:
     for member, value in attribute.ListFields():
-        if member.name in ("ints", "longs"):
+        if member.name in ("integers", "long_integers"):
             return list(value)
         if member.name != "name":
-            return _text(value) if member.name == "s" else value
-    return []  # An empty list leaves no trace.
+            return _text(value) if member.name == "text" else value
+    return []  # Protobuf stores nothing for an empty list.
 
 
 def _text(data: bytes) -> str:
     return data.decode(errors="replace")
-
-
-def _program_class() -> Any:
-    file = descriptor_pb2.FileDescriptorProto(name="paddle.proto")
-    kinds: Any = descriptor_pb2.FieldDescriptorProto
-    for message_name, members in _SCHEMA.items():
-        message = file.message_type.add(name=message_name)
-        for name, number, kind in map(str.split, members.split(",")):
-            label = kinds.LABEL_REPEATED if kind.startswith("*") else kinds.LABEL_OPTIONAL
-            member = message.field.add(name=name, number=int(number), label=label)
-            if (kind := kind.lstrip("*")) in _SCHEMA:
-                member.type, member.type_name = kinds.TYPE_MESSAGE, f".{kind}"
-            else:
-                member.type = kinds.Type.Value(f"TYPE_{kind.upper()}")
-    pool: Any = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Program"))

@@ -8,6 +8,9 @@ import paddle
 from paddle import nn
 from paddle.nn import functional
 
+# Fails if our schema for Paddle's files clashes with Paddle's own, which is loaded by now.
+import nvlibs_test.schema.nvlibs_test_paddle_pb2  # noqa: F401
+
 
 class Network(nn.Layer):
     def __init__(self):
