@@ -28,7 +28,7 @@ class Field:
         return next((child for child in self.children if child.name in names), None)
 
     def child(self, *names: str) -> "Field":
-        """Under the first name, or another that some release or function gives it."""
+        """The field with one of these names, which differ between releases and functions."""
         if not (child := self.get(*names)):
             raise Inexpressible(f"the log shows no {names[0]} in {self.name}")
         return child

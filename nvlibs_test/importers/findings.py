@@ -15,9 +15,10 @@ from nvlibs_test.core.item import Item
 from nvlibs_test.core.tensor import Tensor, shape_text
 from nvlibs_test.importers.epilogue import AnyConvProblem
 from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
-from nvlibs_test.ops.conv.problem import DIRECTIONS, ConvProblem
+from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.ops.fused_conv.problem import ConvWithEpilogue, FusedConvProblem
-from nvlibs_test.ops.pool.problem import POOL_DIRECTIONS, Pooling, PoolProblem
+from nvlibs_test.ops.pool.problem import PoolProblem
+from nvlibs_test.ops.registry import operation_of
 from nvlibs_test.schema.textproto import printable
 
 AnyProblem: TypeAlias = AnyConvProblem | PoolProblem | AdaptivePoolProblem
@@ -54,8 +55,8 @@ class Findings:
     # From a reason to the places that it applies to, in order and each once.
     left_out: dict[str, dict[str, None]] = field(default_factory=dict)
     changed: dict[str, dict[str, None]] = field(default_factory=dict)
-    entries: int = 0  # Repeats and those left out included.
-    # Those that the named files refer to: batch files that they include, and models' weights.
+    entries: int = 0  # How many layers were met, counting repeats and those left out.
+    # Files that the imported ones refer to: included batch files, and models' weights.
     other_files: list[Path] = field(default_factory=list)
     _cases: dict[AnyProblem, _Case] = field(default_factory=dict)  # By the forward problem.
 
@@ -88,7 +89,7 @@ class Findings:
         return [
             _toward(problem, direction)
             for problem, case in self._cases.items()
-            for direction in _directions(problem)
+            for direction in operation_of(problem).directions
             if direction in case.directions
         ]
 
@@ -103,8 +104,9 @@ class Findings:
         parts = ["".join(map(_comment, [title, *remarks]))]
         uses: dict[str, int] = {}
         for problem, case in self._cases.items():
-            directions = [d for d in _directions(problem) if d in case.directions]
-            whole = len(directions) == len(_directions(problem))
+            possible = operation_of(problem).directions
+            directions = [d for d in possible if d in case.directions]
+            whole = len(directions) == len(possible)  # Then one case stands for all of them.
             for direction in ["fwd"] if whole else directions:
                 label = _unused(_label(case.name) or _shape_label(problem), uses)
                 item = Item(_toward(problem, direction), label=label)
@@ -138,17 +140,12 @@ class Findings:
             problem = core
         if not self.all_directions or is_integer(core.x.dtype):
             return [problem]
-        return [problem, *(_toward(core, d) for d in _directions(core))]
+        return [problem, *(_toward(core, d) for d in operation_of(core).directions)]
 
 
 def _core(problem: AnyProblem) -> ConvProblem | PoolProblem | AdaptivePoolProblem:
+    """The problem without its bias, activation and quantization."""
     return problem.conv if isinstance(problem, ConvWithEpilogue) else problem
-
-
-def _directions(problem: AnyProblem) -> tuple[str, ...]:
-    if isinstance(problem, ConvWithEpilogue):
-        return ("fwd",)
-    return POOL_DIRECTIONS if isinstance(problem, Pooling) else DIRECTIONS
 
 
 def _toward(problem: AnyProblem, direction: str) -> AnyProblem:
@@ -169,15 +166,17 @@ def _with_batch(problem: AnyProblem, batch: int) -> AnyProblem:
 
 
 def _check_range(problem: ConvProblem | PoolProblem | AdaptivePoolProblem) -> None:
-    numbers = [number for axis in getattr(problem, "axes", ()) for number in axis]
-    for tensor in (problem.x, problem.y):
+    numbers: list[int] = []
+    if not isinstance(problem, AdaptivePoolProblem):
+        numbers += [number for axis in problem.axes for number in axis]
+    for tensor in problem.tensors.values():
         numbers += tensor.shape + (tensor.strides if tensor.layout == "strided" else ())
     if max(map(abs, numbers)) > _MAX_NUMBER:
         raise Inexpressible("a dimension, stride or pad is above 2^31 - 1")
 
 
 def _label(name: str) -> str:
-    """Without what ids and --gtest_filter give a meaning to, and never disabled by its name."""
+    """`name` without the characters and the prefix that mean something in an id or a filter."""
     label = re.sub(r"[^\w.]+", "_", name)[-_MAX_LABEL:].strip("_")
     return re.sub(r"^DISABLED(?=_|$)", "disabled", label)
 
@@ -201,7 +200,8 @@ def _unused(label: str, uses: dict[str, int]) -> str:
 
 
 def _first(places: dict[str, None]) -> str:
-    return next(iter(places)) + f" and {len(places) - 1} more" * (len(places) > 1)
+    first = next(iter(places))
+    return f"{first} and {len(places) - 1} more" if len(places) > 1 else first
 
 
 def _one_line(text: str) -> str:

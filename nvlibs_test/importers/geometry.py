@@ -27,7 +27,7 @@ _PACKED: tuple[Layout, ...] = ("NCHW", "NHWC")
 
 
 def axes_of(*columns: Sequence[int]) -> list[Axis]:
-    """From the sizes, taps, strides, dilations, and leading and trailing pads."""
+    """Makes axes from lists of sizes, taps, strides, dilations, and leading and trailing pads."""
     if len(set(map(len, columns))) > 1:
         raise Inexpressible("its window, strides, dilations and pads differ in rank from its input")
     axes = list(map(Axis, *columns))
@@ -99,7 +99,7 @@ def layout_of(tensor: Tensor) -> Layout | Shape:
 def strided_tensor(
     entry: Entry, shape: Sequence[int], dtype: DType, strides: Sequence[int], role: str
 ) -> Tensor:
-    """In a named layout if it has exactly these strides, or if no case can have them."""
+    """A tensor with these strides. Where no case can have them, it is packed and noted."""
     shape, strides = tuple(shape), tuple(strides)
     check_shape(shape, role)
     for layout in _PACKED:

@@ -72,12 +72,12 @@ def read(path: Path, found: Findings, shapes: Mapping[str, Shape]) -> None:
 
 
 def _at(names: Any, index: int) -> str:
-    """An optional input or output is missing, or has no name."""
+    """The name of an input or output, or "" for an optional one that is absent."""
     return names[index] if index < len(names) else ""
 
 
 def _attribute(node: Node, name: str, default: Any) -> Any:
-    """Of the type of `default`."""
+    """The attribute's value, which must have the type of `default`."""
     number, field = _ATTRIBUTE_FIELDS[type(default)]
     for attribute in node.attribute:
         if attribute.name == name:

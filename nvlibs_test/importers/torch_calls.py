@@ -59,7 +59,7 @@ def is_global_average(arguments: Arguments) -> bool:
 
 
 def _tensor(entry: Entry, tensor: Any, role: str, rank: int = 0) -> Tensor:
-    """With a batch of 1 in front, if that brings it to `rank`."""
+    """A tensor that is one axis short of `rank` is unbatched, and gets a batch of 1."""
     if (name := str(tensor.dtype).removeprefix("torch.")) not in _TYPES:
         raise Inexpressible(f"no case has the type {name}")
     if str(tensor.layout) != "torch.strided" or tensor.is_nested:

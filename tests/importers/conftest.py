@@ -9,7 +9,7 @@ from tests.support.running import ROOT, run_python
 def cudnn_log(tmp_path_factory):
     path = tmp_path_factory.mktemp("cudnn") / "calls.log"
     logging = {"CUDNN_LOGLEVEL_DBG": "3", "CUDNN_LOGDEST_DBG": str(path)}
-    run = run_python(ROOT, "-m", "tests.importers.cudnn_calls", env=logging)
+    run = run_python(ROOT, "-m", "tests.support.cudnn_calls", env=logging)
     assert run.status == 0, run.output
     return path
 
@@ -19,6 +19,6 @@ def paddle_program(request, tmp_path_factory):
     """A file that Paddle saved, and the shapes that Paddle gave its outputs."""
     stem = tmp_path_factory.mktemp("paddle") / "network"
     flags = {"FLAGS_enable_pir_api": str(int(request.param == "json"))}
-    run = run_python(ROOT, "-m", "tests.importers.paddle_programs", stem, env=flags)
+    run = run_python(ROOT, "-m", "tests.support.paddle_programs", stem, env=flags)
     assert run.status == 0, run.output
     return stem.with_suffix(f".{request.param}"), json.loads(stem.with_suffix(".txt").read_text())

@@ -3,7 +3,7 @@ import pytest
 from nvlibs_test.cases.loader import load_file, load_text
 from nvlibs_test.core.errors import BadInput
 from nvlibs_test.importers.findings import Findings
-from tests.importers.reading import conv, from_text, imported, problems
+from tests.support.importing import conv, from_text, imported, problems
 from tests.support.running import run_command, run_pytest, run_python
 
 SMALL = "ic4ih8oc6kh3"

@@ -3,15 +3,15 @@ import re
 import pytest
 
 from nvlibs_test.cases.loader import load_file
-from tests.importers.reading import (
-    HALF_NHWC,  # fmt: skip
-    MAX,  # fmt: skip
-    UNCOUNTED,  # fmt: skip
-    conv,  # fmt: skip
-    from_text,  # fmt: skip
-    imported,  # fmt: skip
-    pool,  # fmt: skip
-    problems,  # fmt: skip
+from tests.support.importing import (
+    HALF_NHWC,
+    MAX,
+    UNCOUNTED,
+    conv,
+    from_text,
+    imported,
+    pool,
+    problems,
 )
 from tests.support.running import SHARED, case, run_command
 

@@ -9,8 +9,8 @@ import re
 import pytest
 
 from nvlibs_test.core.errors import BadInput
-from tests.importers import test_benchdnn, test_miopen, test_onnx
-from tests.importers.reading import imported
+from tests.support import benchdnn_lines, miopen_lines, onnx_models
+from tests.support.importing import imported
 
 ROUNDS = int(os.environ.get("NVLIBS_FUZZ_ROUNDS", "250"))
 TOKEN = re.compile(rb"\d+|[A-Za-z_]+|.", re.DOTALL)
@@ -59,11 +59,11 @@ def fuzz(path, kind, samples, mutate=token_mutants, **options):
 
 
 def test_benchdnn_files(tmp_path):
-    fuzz(tmp_path / "input", "benchdnn", list(test_benchdnn.MEANINGS))
+    fuzz(tmp_path / "input", "benchdnn", list(benchdnn_lines.MEANINGS))
 
 
 def test_miopen_commands(tmp_path):
-    fuzz(tmp_path / "input", "miopen", [f"MIOpenDriver {text}" for text in test_miopen.MEANINGS])
+    fuzz(tmp_path / "input", "miopen", [f"MIOpenDriver {text}" for text in miopen_lines.MEANINGS])
 
 
 def test_paddle_description(tmp_path):
@@ -97,7 +97,7 @@ def test_onnx_models(tmp_path):
 
     samples = []
     for operation in ("conv", "fused_conv", "quantized_conv", "pool"):
-        for _, problem in zip(range(40), test_onnx.drawn(operation)):
+        for _, problem in zip(range(40), onnx_models.drawn(operation)):
             with contextlib.suppress(Unsupported):
                 samples.append(to_model(problem).SerializeToString())
     fuzz(tmp_path / "m.onnx", "onnx", samples, byte_mutants)

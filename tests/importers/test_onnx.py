@@ -1,4 +1,3 @@
-import dataclasses
 from pathlib import Path
 
 import numpy as np
@@ -7,22 +6,12 @@ import pytest
 from nvlibs_test.core.backend import Unsupported
 from nvlibs_test.core.errors import BadInput
 from nvlibs_test.ops.quantized_conv.problem import Quantization
-from tests.importers.reading import BWD_DATA, MAX, NHWC, conv, imported, pool, problems
-from tests.support import operation_problems as operations
-from tools import random_problems as convolutions
+from tests.support.importing import BWD_DATA, MAX, NHWC, conv, imported, pool, problems
+from tests.support.onnx_models import drawn, model
 
 pytestmark = pytest.mark.needs("onnx")
 X, W = [2, 4, 8, 9], [6, 4, 3, 2]
 OPERANDS = "float[2,4,8,9] x, float[6,4,3,2] w"
-
-
-def model(inputs, body, constants="", functions="", opset=19):
-    from onnx import parser
-
-    return parser.parse_model(
-        f'<ir_version: 9, opset_import: ["" : {opset}, "mine" : 1]>'
-        f" g ({inputs}) => (y) {constants} {{ {body} }} {functions}"
-    )
 
 
 @pytest.fixture
@@ -47,19 +36,6 @@ def meaning(p):
     else:
         extras += [getattr(p, "activation", None)]
     return p.direction, tensors, core.axes, core.groups, extras
-
-
-def drawn(operation):
-    if operation == "conv":
-        items = convolutions.random_items(0, 600)
-    else:
-        items = operations.random_items(operation, 0, 400)
-    for p in (item.problem for item in items):
-        plain = {"flip": False, "alpha": 1.0, "beta": 0.0}
-        if hasattr(p, "conv"):
-            yield dataclasses.replace(p, conv=dataclasses.replace(p.conv, **plain))
-        else:
-            yield dataclasses.replace(p, **plain) if operation == "conv" else p
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from nvlibs_test.core.element_types import DOUBLE
 from nvlibs_test.ops.conv import reference as conv
 from nvlibs_test.ops.pool import reference as pool
 from nvlibs_test.ops.quantized_conv import reference as quantized
-from tests.importers.reading import imported
+from tests.support.importing import imported
 
 pytestmark = pytest.mark.needs("onnx")
 

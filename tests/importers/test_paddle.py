@@ -3,18 +3,18 @@ import json
 import pytest
 
 from nvlibs_test.core.errors import BadInput
-from tests.importers.reading import (
-    BWD_DATA,  # fmt: skip
-    COUNTED,  # fmt: skip
-    HALF_NHWC,  # fmt: skip
-    MAX,  # fmt: skip
-    NHWC,  # fmt: skip
-    UNCOUNTED,  # fmt: skip
-    conv,  # fmt: skip
-    from_text,  # fmt: skip
-    imported,  # fmt: skip
-    pool,  # fmt: skip
-    problems,  # fmt: skip
+from tests.support.importing import (
+    BWD_DATA,
+    COUNTED,
+    HALF_NHWC,
+    MAX,
+    NHWC,
+    UNCOUNTED,
+    conv,
+    from_text,
+    imported,
+    pool,
+    problems,
 )
 
 BASE = {"input": [2, 4, 8, 9], "filter": [6, 4, 3, 2]}

@@ -6,16 +6,16 @@ import pytest
 from nvlibs_test.cases.loader import load_file
 from nvlibs_test.core.errors import BadInput
 from nvlibs_test.importers.torch_recorder import record_torch
-from tests.importers.reading import (
-    BWD_DATA,  # fmt: skip
-    BWD_FILTER,  # fmt: skip
-    COUNTED,  # fmt: skip
-    MAX,  # fmt: skip
-    NHWC,  # fmt: skip
-    UNCOUNTED,  # fmt: skip
-    conv,  # fmt: skip
-    pool,  # fmt: skip
-    problems,  # fmt: skip
+from tests.support.importing import (
+    BWD_DATA,
+    BWD_FILTER,
+    COUNTED,
+    MAX,
+    NHWC,
+    UNCOUNTED,
+    conv,
+    pool,
+    problems,
 )
 
 pytestmark = pytest.mark.needs("torch")
