@@ -4,7 +4,18 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-_TOKEN = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|\w+|[:{}<>]""")
+MAX_STRING = 65_536  # Characters between two quotes.
+MAX_BACKSLASHES = 200  # In a row. Protobuf's parser takes quadratic time on such a run.
+
+# A string need not be closed: if it had to be, each later quote would scan the line again.
+_STRINGS = [rf"{quote}(?:[^{quote}\\]|\\.){{0,{MAX_STRING + 2}}}{quote}?" for quote in "\"'"]
+_TOKEN = re.compile("|".join([r"#.*", *_STRINGS, r"\w+", r"[:{}<>]"]))
+
+
+class StringPastLimit(Exception):
+    def __init__(self, line: int, cause: str) -> None:
+        super().__init__(cause)
+        self.line = line
 
 
 @dataclass
@@ -26,7 +37,7 @@ class Node:
 
 
 def outline(text: str) -> Node:
-    """Scans any text, well-formed or not."""
+    """Scans any text, well-formed or not. Raises StringPastLimit."""
     node = root = Node(1)
     parents: list[tuple[Node, str]] = []
     name = word = ""
@@ -44,10 +55,20 @@ def outline(text: str) -> Node:
                 node.messages.setdefault(name, []).append(node := Node(number))
             elif first in "}>" and parents:
                 node, name = parents.pop()
-            elif first in "\"'" and name in node.fields:
-                node.fields[name].text += token[1:-1]
+            elif first in "\"'":
+                _check_string(token, number)
+                if name in node.fields and len(node.fields[name].text) < MAX_STRING:
+                    node.fields[name].text += token[1:-1]
             word = token if first.isalnum() or first == "_" else ""
     return root
+
+
+def _check_string(token: str, line: int) -> None:
+    if len(token) > MAX_STRING + 2:
+        cause = f"a quote is not closed within the limit of {MAX_STRING:,} characters"
+        raise StringPastLimit(line, cause)
+    if "\\" * (MAX_BACKSLASHES + 1) in token:
+        raise StringPastLimit(line, f"past the limit of {MAX_BACKSLASHES} backslashes in a row")
 
 
 def blame(fields: Sequence[str], nodes: Sequence[Node]) -> int:

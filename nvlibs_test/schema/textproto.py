@@ -9,7 +9,7 @@ from google.protobuf import descriptor_pool, text_format
 from google.protobuf.message import Message
 
 from nvlibs_test.core.errors import BadInput, WrongKind, near_miss
-from nvlibs_test.schema.outline import Node, outline
+from nvlibs_test.schema.outline import Node, StringPastLimit, outline
 
 MAX_FILE_BYTES = 64 << 20  # About 200,000 cases.
 
@@ -41,7 +41,10 @@ def located(file: str, line: int, label: str, cause: str) -> str:
 
 def parse(text: str, message: Message, file: str) -> Node:
     """Fills `message` from `text` and returns the text's outline, or raises BadInput."""
-    root = outline(text)
+    try:
+        root = outline(text)
+    except StringPastLimit as error:
+        raise BadInput(f"{file}:{error.line}: {error}") from None
     # A lone CR would let a comment swallow the cases after it.
     if stray := re.search(r"\r(?![\r\n]|$)", text):
         line = text.count("\n", 0, stray.start()) + 1
