@@ -1,6 +1,7 @@
 """A benchdnn problem descriptor, such as mb2ic8ih17oc16kh3ph1n"name"."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from nvlibs_test.core.arrays import Shape
@@ -39,16 +40,44 @@ class Descriptor:
             raise Malformed(f"{key} is missing or 0")
         return value
 
-    def geometry(self, transposed: bool) -> tuple[list[Axis], Shape]:
+    def geometry(self, driver: str) -> tuple[list[Axis], Shape]:
         """The axes, whose trailing pads only repeat the leading ones, and the output's sizes."""
-        written = "".join(letter for letter in "dhw" if self._has_axis(letter))
+        written = "".join(letter for letter in "dhw" if self._has_axis(letter, driver))
         if written not in _AXES:
             raise Malformed("its spatial axes must be w; h; h and w; d; or d, h and w")
-        pairs = [self._axis(letter, transposed) for letter in _AXES[written]]
+        pairs = [self._axis(letter, driver == "deconv") for letter in _AXES[written]]
         return [axis for axis, _ in pairs], tuple(outputs for _, outputs in pairs)
 
-    def _has_axis(self, letter: str) -> bool:
-        stated = any(self.values.get(key + letter) for key in "ikodp")
+    def reprint(self, driver: str, batch: int) -> str:
+        """As benchdnn prints it: with what it deduces, in its order, and without its defaults."""
+        axes, outputs = self.geometry(driver)
+        # A square or cubic problem is printed by its first axis.
+        shown = 1 if len(set(zip(axes, outputs))) == 1 else len(axes)
+        letters = "dhw"[-len(axes) :][:shown]
+
+        def spatial(key: str, numbers: Iterable[int]) -> str:
+            return "".join(f"{key}{letter}{number}" for letter, number in zip(letters, numbers))
+
+        sizes, taps, strides, dilations, pads, _ = zip(*axes)
+        parts = [
+            f"g{self.values['g']}" if "g" in self.values else "",
+            f"mb{batch}" if batch != 2 else "",
+            f"ic{self.positive('ic')}",
+            spatial("i", sizes),
+            f"oc{self.positive('oc')}" if driver != "pool" else "",
+            spatial("o", outputs),
+            spatial("k", taps),
+            spatial("s", strides) if max(strides) > 1 else "",
+            spatial("p", pads),
+            spatial("d", [dilation - 1 for dilation in dilations]) if max(dilations) > 1 else "",
+            f"n{self.name}" if self.name else "",
+        ]
+        return "".join(parts)
+
+    def _has_axis(self, letter: str, driver: str) -> bool:
+        # To the pooling driver, a dilation alone adds no axis.
+        keys = "ikop" if driver == "pool" else "ikodp"
+        stated = any(self.values.get(key + letter) for key in keys)
         return stated or self.values.get("s" + letter, 1) != 1
 
     def _axis(self, letter: str, transposed: bool) -> tuple[Axis, int]:

@@ -10,17 +10,19 @@ from nvlibs_test.core.errors import near_miss
 from nvlibs_test.core.tensor import Layout, Tensor
 from nvlibs_test.importers import geometry
 from nvlibs_test.importers.benchdnn_descriptor import Descriptor, Malformed
-from nvlibs_test.importers.epilogue import with_epilogue
+from nvlibs_test.importers.epilogue import NO_TRANSPOSED_BIAS, with_epilogue
 from nvlibs_test.importers.findings import Entry, Inexpressible
 from nvlibs_test.ops.conv.problem import ConvProblem, Direction
 from nvlibs_test.ops.fused_conv.problem import Activation
 from nvlibs_test.ops.pool.problem import PoolDirection, PoolMode, PoolProblem
 from nvlibs_test.ops.quantized_conv.problem import Quantization
 
-_ATTRIBUTES = ("attr-post-ops", "attr-scales", "attr-zero-points")
+_ATTRIBUTES = ("attr-scales", "attr-zero-points", "attr-post-ops")
+# In the order in which benchdnn prints them, and nests its loops over their lists.
 OPTIONS = (
-    *("dir", "dt", "cfg", "bia-dt", "stag", "wtag", "dtag", "tag", "strides", "alg", "mb"),
+    *("dir", "dt", "cfg", "bia-dt", "stag", "wtag", "dtag", "tag", "strides", "alg"),
     *_ATTRIBUTES,
+    "mb",
 )
 
 _TYPES = {
@@ -55,20 +57,24 @@ _T = TypeVar("_T")
 
 def add_problem(entry: Entry, driver: str, descriptor: Descriptor, options: Options) -> None:
     """Raises Malformed, or the reason that no case can state it."""
-    if not re.fullmatch("[0-9]{1,18}", mb := options.get("mb", "0")):
-        raise Malformed(f"--mb={mb} is not a number")
-    batch = int(mb) or descriptor.values.get("mb", 2)
+    batch = batch_size(descriptor, options)
     if driver == "pool":
         _add_pooling(entry, descriptor, batch, options)
     else:
         _add_convolution(entry, descriptor, batch, options, transposed=driver == "deconv")
 
 
+def batch_size(descriptor: Descriptor, options: Options) -> int:
+    if not re.fullmatch("[0-9]{1,18}", mb := options.get("mb", "0")):
+        raise Malformed(f"--mb={mb} is not a number")
+    return int(mb) or descriptor.values.get("mb", 2)
+
+
 def _add_pooling(entry: Entry, descriptor: Descriptor, batch: int, options: Options) -> None:
     if descriptor.values.keys() & {"g", "oc"}:
-        raise Malformed("pooling has no g or oc; put --conv before a convolution")
+        raise Malformed("pooling has no g or oc; for convolutions, give --driver")
     channels = descriptor.positive("ic")
-    axes, outputs = descriptor.geometry(transposed=False)
+    axes, outputs = descriptor.geometry("pool")
     dtype, other = _types(options, 2)
     if other != dtype:
         raise Inexpressible("pooling keeps its type in a case")
@@ -90,7 +96,7 @@ def _add_convolution(
         descriptor.positive("oc"),
         descriptor.positive("g", 1),
     )
-    axes, outputs = descriptor.geometry(transposed)
+    axes, outputs = descriptor.geometry("deconv" if transposed else "conv")
     direction = _chosen(options, "dir", "FWD_B", _DIRECTIONS)
     bias = options.get("dir", "FWD_B").upper().endswith("B")
     bias = direction != "bwd_data" and (bias or options.get("bia-dt", "undef") != "undef")
@@ -130,7 +136,7 @@ def _add_convolution(
     _ignore(entry, options, *_ATTRIBUTES)
     if bias:
         forward = direction == "fwd"
-        entry.changes.append(geometry.NO_TRANSPOSED_BIAS if forward else geometry.NO_BIAS_GRADIENT)
+        entry.changes.append(NO_TRANSPOSED_BIAS if forward else geometry.NO_BIAS_GRADIENT)
 
 
 def _chosen(options: Options, name: str, default: str, choices: Mapping[str, _T]) -> _T:

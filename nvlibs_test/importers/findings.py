@@ -36,8 +36,20 @@ class Inexpressible(Exception):
 class Entry:
     """What one operator, call or line stands for."""
 
+    place: str
+    name: str = ""  # Gives the case its label.
+    keep_batch: bool = False  # Whether its batch already follows from --batch.
     problems: list[AnyProblem] = field(default_factory=list)
     changes: list[str] = field(default_factory=list)  # How the problems differ from the source.
+    refusal: Exception | None = None  # Why it has no case.
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[None]:
+        """Keeps the reason if the block finds that no case can state the entry."""
+        try:
+            yield
+        except (Inexpressible, InvalidProblem) as error:
+            self.refusal = error.with_traceback(None)
 
 
 @dataclass
@@ -56,32 +68,42 @@ class Findings:
     left_out: dict[str, dict[str, None]] = field(default_factory=dict)
     changed: dict[str, dict[str, None]] = field(default_factory=dict)
     entries: int = 0  # How many layers were met, counting repeats and those left out.
+    refusals: int = 0  # How many of them were left out.
     # Files that the imported ones refer to: included batch files, and models' weights.
     other_files: list[Path] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # How a file was read, where there was a choice.
+    incomplete_models: list[Path] = field(default_factory=list)  # Those with a layer left out.
     _cases: dict[AnyProblem, _Case] = field(default_factory=dict)  # By the forward problem.
 
     @contextlib.contextmanager
-    def entry(self, place: str, name: str = "", keep_batch: bool = False) -> Iterator[Entry]:
+    def entry(self, place: str, name: str = "") -> Iterator[Entry]:
         """Keeps what the block puts in the entry, or else the reason that it raises."""
-        entry = Entry()
-        try:
+        entry = Entry(place, name)
+        with entry.reading():
             yield entry
-            if self.batch and not keep_batch:
-                entry.problems = [_with_batch(problem, self.batch) for problem in entry.problems]
-            problems = [variant for p in entry.problems for variant in self._variants(p)]
-        except (Inexpressible, InvalidProblem) as error:
-            self.leave_out(place, str(error))
+        self.add(entry)
+
+    def add(self, entry: Entry) -> None:
+        place, problems = entry.place, entry.problems
+        if not entry.refusal:
+            with entry.reading():
+                if self.batch and not entry.keep_batch:
+                    problems = [_with_batch(problem, self.batch) for problem in problems]
+                problems = [variant for p in problems for variant in self._variants(p)]
+        if entry.refusal:
+            self.leave_out(place, str(entry.refusal))
             return
         self.entries += 1
         for reason in entry.changes:
             self.changed.setdefault(reason, {})[place] = None
         for problem in problems:
-            case = self._cases.setdefault(_toward(problem, "fwd"), _Case(name))
+            case = self._cases.setdefault(_toward(problem, "fwd"), _Case(entry.name))
             case.directions.add(problem.direction)
             case.places[place] = None
 
     def leave_out(self, place: str, reason: str) -> None:
         self.entries += 1
+        self.refusals += 1
         self.left_out.setdefault(reason, {})[place] = None
 
     @property
@@ -101,7 +123,7 @@ class Findings:
             for reason, places in reasons.items()
             for place in places
         ]
-        parts = ["".join(map(_comment, [title, *remarks]))]
+        parts = ["".join(map(_comment, [title, *self.notes, *remarks]))]
         uses: dict[str, int] = {}
         for problem, case in self._cases.items():
             possible = operation_of(problem).directions

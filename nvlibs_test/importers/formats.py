@@ -2,51 +2,56 @@
 
 import itertools
 import re
-from collections.abc import Mapping
 from pathlib import Path
 
-from nvlibs_test.core.arrays import Shape
 from nvlibs_test.core.errors import BadInput
 from nvlibs_test.importers import benchdnn, cudnn_log, miopen, paddle_ops
 from nvlibs_test.importers.findings import Findings
 from nvlibs_test.importers.lines import numbered_lines
+from nvlibs_test.importers.options import ReadOptions
 
-_READERS = {
-    "paddle": paddle_ops.read,
-    "cudnn": cudnn_log.read,
-    "benchdnn": benchdnn.read,
-    "miopen": miopen.read,
-}
+_FORMATS = ("onnx", "paddle", "cudnn", "benchdnn", "miopen")
+_MODELS = ("onnx", "paddle")
 _SUFFIXES = {".onnx": "onnx", ".pdmodel": "paddle"}
 _SIGNS = {
     "paddle": r'"magic"\s*:\s*"pir"|"(?i:filter)"\s*:\s*\[',
     "cudnn": r"I! CuDNN \(v\d",
     "benchdnn": r"(?<!\S)(--batch=[^\d\s]|--(conv|deconv|pool)(?!\S)"
     r"|(?=\S*?ic\d)(?=\S*?k[dhw]\d)(g|mb|[io]c|[iokspd][dhw])\d)",
-    "miopen": r"MIOpenDriver(\.exe)?[ \t]+\w",
+    "miopen": r"MIOpenDriver\b|\$\{?\w+\}?\"?[ \t]+(conv|pool)\w*[ \t]+-",
 }
 _LINES_AT_ONCE = 10_000
 
 
-def read(
-    path: Path, found: Findings, kind: str | None = None, shapes: Mapping[str, Shape] | None = None
-) -> None:
-    """Adds a file's layers to `found`. `shapes` are for an ONNX model's inputs. Raises BadInput."""
+def read(path: Path, found: Findings, kind: str | None, options: ReadOptions) -> None:
+    """Adds a file's layers to `found`. Raises BadInput."""
     kind = kind or detect(path)
-    if kind == "paddle":
+    if kind != "onnx" and (options.shapes or options.inputs):
+        raise BadInput(f"--shape and --inputs are for ONNX models, but {path} is read as {kind}")
+    refusals = found.refusals
+    if kind == "onnx":
+        _read_onnx(path, found, options)
+    elif kind == "paddle":
         found.other_files.append(path.with_suffix(".pdiparams"))
-    if kind != "onnx":
-        if shapes:
-            raise BadInput(f"--shape is for ONNX models, but {path} is read as {kind}")
-        _READERS[kind](path, found)
-        return
+        paddle_ops.read(path, found)
+    elif kind == "benchdnn":
+        benchdnn.read(path, found, options.driver)
+    elif kind == "cudnn":
+        cudnn_log.read(path, found)
+    else:
+        miopen.read(path, found)
+    if kind in _MODELS and found.refusals > refusals:
+        found.incomplete_models.append(path)
+
+
+def _read_onnx(path: Path, found: Findings, options: ReadOptions) -> None:
     try:
-        from nvlibs_test.importers import onnx_nodes
+        from nvlibs_test.importers import onnx_reader
     except ImportError as error:
         raise BadInput(
             f"{path}: reading ONNX needs the onnx extra ({error}); pip install 'nvlibs-test[onnx]'"
         ) from None
-    onnx_nodes.read(path, found, shapes or {})
+    onnx_reader.read(path, found, options)
 
 
 def detect(path: Path) -> str:
@@ -64,5 +69,5 @@ def detect(path: Path) -> str:
             return kinds[0]
     raise BadInput(
         f"{path}: no sign of a known format; save text as UTF-8, or give --format"
-        f" (onnx, {', '.join(_READERS)})"
+        f" ({', '.join(_FORMATS)})"
     )

@@ -18,7 +18,6 @@ TRANSPOSED: dict[Direction, Direction] = {
     "bwd_filter": "bwd_filter",
 }
 NO_BIAS_GRADIENT = "no case checks the gradient of a bias"
-NO_TRANSPOSED_BIAS = "the bias of a transposed convolution is dropped"
 NO_INDICES = "the indices of the maxima are not checked"
 ONE_ZERO_POINT = "its channels' zero points differ, and the first serves all"
 NO_FILTER_STRIDES = "a filter has no strides of its own in a case, so it is packed"

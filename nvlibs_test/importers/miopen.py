@@ -12,8 +12,8 @@ from nvlibs_test.core.element_types import BFLOAT16, FLOAT, HALF, INT8, INT32, D
 from nvlibs_test.core.errors import BadInput, near_miss
 from nvlibs_test.core.tensor import Layout, Tensor
 from nvlibs_test.core.window import rule_pads
-from nvlibs_test.importers import geometry
-from nvlibs_test.importers.epilogue import with_epilogue
+from nvlibs_test.importers import geometry, shell_variables
+from nvlibs_test.importers.epilogue import NO_TRANSPOSED_BIAS, with_epilogue
 from nvlibs_test.importers.findings import Entry, Findings, Inexpressible
 from nvlibs_test.importers.lines import numbered_lines
 from nvlibs_test.ops.conv.problem import DIRECTIONS, ConvProblem
@@ -50,10 +50,20 @@ _POOL_MODES: dict[str, PoolMode] = {
     "avg": "avg_exclude_pad",
     "avg_in": "avg_include_pad",
 }
+_OPERATION = r"(?:conv|pool)[\w${}]*\s+[-$\"]"
+# What comes before the operation.
+_PROGRAMS = (
+    r"MIOpenDriver(?:\.exe)?[\"']?\s+",
+    # A variable that is named for the driver, but that the script does not set.
+    r"\$\{?(?i:\w{0,40}driver)\}?\"?\s+",
+    # Nothing, or a driver under another name, if a known operation follows.
+    rf"(?:^\s*|(?i:driver)[\w.]{{0,40}}\"?\s+)(?={_OPERATION})",
+)
+# Whatever its name and its value, a variable in this place stands for the driver.
+_DRIVER_VARIABLE = re.compile(rf"\$\{{?\w+\}}?(?=\"?\s+{_OPERATION})")
 # The operation, and its flags up to a comment or a shell's next command.
 _COMMAND = re.compile(
-    r"(?:MIOpenDriver(?:\.exe)?[\"']?\s+|^\s*(?=(?:conv|pool)\w*\s+-))"
-    r"(\w+)(.*?)(?=\s#|\s2?>|[|;&`]|MIOpenDriver|$)"
+    rf"(?:{'|'.join(_PROGRAMS)})\"?([\w$][\w${{}}@*]*)(.*?)(?=\s#|\s2?>|[|;&`)]|MIOpenDriver|$)"
 )
 _SIZES = r"[0-9]{1,18}(?:x[0-9]{1,18})+"
 
@@ -102,22 +112,34 @@ class _Command:
 
 
 def read(path: Path, found: Findings) -> None:
+    variables = shell_variables.Variables()
     for number, line in _joined_lines(path):
-        for operation, flags in _COMMAND.findall(line):
+        expanded = variables.expand(number, _DRIVER_VARIABLE.sub("MIOpenDriver", line))
+        for operation, flags in _COMMAND.findall(expanded):
             with found.entry(f"{path.name}:{number}") as entry:
-                kind, suffix = operation[:4], operation[4:]
-                if kind not in _FLAGS:
-                    raise Inexpressible(f"{operation} is neither conv nor pool")
-                if suffix not in _TYPES:
-                    raise Inexpressible(f"no case has the type of {operation}")
-                # A shell needs -! and -$ quoted.
-                command = _Command(kind, re.sub(r"[\\'\"]", "", flags).split(), f"{path}:{number}")
-                if command.number("pad_val"):
-                    raise Inexpressible("no case has a pad_val other than 0")
-                (_add_convolution if kind == "conv" else _add_pooling)(
-                    entry, command, _TYPES[suffix]
-                )
-                entry.changes += [f"the unknown flag {flag} is ignored" for flag in command.unknown]
+                _add_command(entry, operation, flags, f"{path}:{number}")
+    for (number, name), value in variables.unused.items():
+        if _COMMAND.search(value):
+            found.leave_out(f"{path.name}:{number}", f"it is not clear where ${name} is run")
+
+
+def _add_command(entry: Entry, operation: str, flags: str, place: str) -> None:
+    kind, suffix = operation[:4], operation[4:]
+    if kind not in _FLAGS and "$" not in operation:
+        raise Inexpressible(f"{operation} is neither conv nor pool")
+    if unknown := shell_variables.UNKNOWN.search(operation + flags):
+        raise Inexpressible(f"the value of {unknown[0]} depends on how the script is run")
+    if kind not in _FLAGS or suffix not in _TYPES:
+        raise Inexpressible(f"no case has the type of {operation}")
+    # A shell needs -! and -$ quoted.
+    command = _Command(kind, re.sub(r"[\\'\"]", "", flags).split(), place)
+    if command.number("pad_val"):
+        raise Inexpressible("no case has a pad_val other than 0")
+    if kind == "conv":
+        _add_convolution(entry, command, _TYPES[suffix])
+    else:
+        _add_pooling(entry, command, _TYPES[suffix])
+    entry.changes += [f"the unknown flag {flag} is ignored" for flag in command.unknown]
 
 
 def _joined_lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -179,7 +201,7 @@ def _add_convolution(entry: Entry, command: _Command, dtype: DType) -> None:
             with_epilogue(dataclasses.replace(conv, direction=actual), bias=fused)
         )
     if bias and transposed and "fwd" in directions:
-        entry.changes.append(geometry.NO_TRANSPOSED_BIAS)
+        entry.changes.append(NO_TRANSPOSED_BIAS)
     if bias and directions != ["fwd"]:
         entry.changes.append(geometry.NO_BIAS_GRADIENT)
 

@@ -1,29 +1,21 @@
 """Reads the convolution and pooling nodes of an ONNX model."""
 
-import contextlib
 import dataclasses
-import math
-import re
-from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
-
-from onnx import AttributeProto
 
 from nvlibs_test.core.arrays import Array, Shape
 from nvlibs_test.core.element_types import FLOAT, INT8, INT32, UINT8
-from nvlibs_test.core.errors import InvalidProblem
-from nvlibs_test.core.tensor import Layout, Tensor, shape_text
+from nvlibs_test.core.tensor import Layout, Tensor
 from nvlibs_test.core.window import Padding
 from nvlibs_test.importers import geometry
-from nvlibs_test.importers.epilogue import with_epilogue
-from nvlibs_test.importers.findings import AnyProblem, Entry, Findings, Inexpressible
-from nvlibs_test.importers.onnx_graph import DOMAINS, Graph, Model, Node
+from nvlibs_test.importers.epilogue import BIAS, Epilogue
+from nvlibs_test.importers.findings import AnyProblem, Entry, Inexpressible
+from nvlibs_test.importers.onnx_followers import Storage, follow
+from nvlibs_test.importers.onnx_graph import DOMAINS, Graph, Node, attribute, name_at
 from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
 from nvlibs_test.ops.conv.problem import ConvProblem
-from nvlibs_test.ops.fused_conv.problem import Activation
 from nvlibs_test.ops.pool.problem import PoolMode, PoolProblem
-from nvlibs_test.ops.quantized_conv.problem import Quantization, QuantizedConvProblem
+from nvlibs_test.ops.quantized_conv.problem import Quantization
 
 _PADDINGS: dict[bytes, Padding] = {
     b"": "EXPLICIT",
@@ -32,114 +24,54 @@ _PADDINGS: dict[bytes, Padding] = {
     b"SAME_UPPER": "SAME",
     b"SAME_LOWER": "SAME_LOWER",
 }
-_ATTRIBUTE_FIELDS = {
-    int: (AttributeProto.INT, "i"),
-    float: (AttributeProto.FLOAT, "f"),
-    bytes: (AttributeProto.STRING, "s"),
-    tuple: (AttributeProto.INTS, "ints"),
-}
 
 
-def read(path: Path, found: Findings, shapes: Mapping[str, Shape]) -> None:
-    model = Model(path, found.batch, shapes)
-    found.other_files += model.weight_files
-    for graph, node in model.walk():
-        kind = str(node.op_type)
-        if not re.search("Conv(?!ert)|Pool|pool", kind):
-            continue
-        name = str(node.name or _at(node.output, 0))
-        inferred = defined = graph.shape(_at(node.output, 0))
-        # A model may fold other axes into its batch, and inference has followed that.
-        keep_batch = model.follows_batch(node)
-        with found.entry(f"{path.name}: {kind} {name}", name, keep_batch) as entry:
-            layer = _Layer(entry, graph, node)
-            if node.domain in DOMAINS and kind in ("MaxPool", "AveragePool", "LpPool"):
-                # Later layers need its size, even if its kind or its type has no case.
-                with contextlib.suppress(Inexpressible, InvalidProblem):
-                    defined = layer.pooled_shape()
-            if node.domain not in DOMAINS or kind not in _READERS:
-                raise Inexpressible(f"no case stands for {node.domain or 'ai.onnx'}.{kind}")
-            problem = _READERS[kind](layer)
-            defined = problem.result.shape
-            if inferred not in (None, defined):
-                entry.changes.append(
-                    f"the model's output is {shape_text(inferred or ())}, but the operator's"
-                    f" definition gives {shape_text(defined)}"
-                )
-            entry.problems.append(problem)
-        if defined and inferred not in (None, defined):
-            model.correct(graph, node, defined)
-
-
-def _at(names: Any, index: int) -> str:
-    """The name of an input or output, or "" for an optional one that is absent."""
-    return names[index] if index < len(names) else ""
-
-
-def _attribute(node: Node, name: str, default: Any) -> Any:
-    """The attribute's value, which must have the type of `default`."""
-    number, field = _ATTRIBUTE_FIELDS[type(default)]
-    for attribute in node.attribute:
-        if attribute.name == name:
-            if attribute.type not in (number, AttributeProto.UNDEFINED):
-                raise Inexpressible(f"its attribute {name} has the wrong type")
-            return type(default)(getattr(attribute, field))
-    return default
-
-
-class _Layer:
+class Layer:
     """A node, and those around it that an engine runs as one kernel with it."""
 
     def __init__(self, entry: Entry, graph: Graph, node: Node) -> None:
         self._entry, self._graph, self._node = entry, graph, node
-        self._result = _at(node.output, 0)  # Moves on as followers are taken in.
+        self._result = name_at(node.output, 0)  # Moves on as followers are taken in.
+
+    def problem(self) -> AnyProblem:
+        """Raises the reason if no case can state the layer."""
+        domain, kind = self._node.domain, self._node.op_type
+        if domain not in DOMAINS or kind not in _READERS:
+            raise Inexpressible(f"no case stands for {domain or 'ai.onnx'}.{kind}")
+        return _READERS[kind](self)
 
     def conv(self) -> AnyProblem:
-        x, w, bias = (_at(self._node.input, index) for index in range(3))
-        activation = self._activation()
+        x, w, bias = (name_at(self._node.input, index) for index in range(3))
+        epilogue = self._epilogue(bias, Storage())
         sources = [self._graph.producer(name, "DequantizeLinear") for name in (x, w)]
         sink = self._graph.follower(self._result, "QuantizeLinear")
-        if all(sources) and sink:
+        if all(sources) and sink and not epilogue.lost:
             try:
-                return self._dequantized(sources, sink, bool(bias), activation)
+                return self._dequantized(sources, sink, epilogue)
             except Inexpressible as error:
                 self._entry.changes.append(f"it is in floating point, since {error}")
         elif any(sources):
             self._entry.changes.append("it is in floating point, being only partly quantized")
-        return with_epilogue(self._convolution(x, w), bias=bool(bias), activation=activation)
+        return epilogue.after(self._convolution(x, w))
 
     def linear_conv(self) -> AnyProblem:
-        names = [_at(self._node.input, index) for index in range(9)]
+        names = [name_at(self._node.input, index) for index in range(9)]
         q = self._quantization(names[1:3], names[4:6], names[6:8])
         y_dtype = self._graph.dtype(names[7])
-        activation = self._activation(q.output_scale, q.output_zero_point, _greatest(y_dtype))
-        conv = self._convolution(names[0], names[3], y_dtype)
-        return QuantizedConvProblem.build(
-            conv, bias=bool(names[8]), activation=activation, quantization=q
-        )
+        storage = Storage(q.output_scale, q.output_zero_point, 255 if y_dtype == UINT8 else 127)
+        epilogue = self._epilogue(names[8], storage)
+        return epilogue.after(self._convolution(names[0], names[3], y_dtype), q)
 
     def integer_conv(self) -> AnyProblem:
-        x, w, *points = (_at(self._node.input, index) for index in range(4))
+        x, w, *points = (name_at(self._node.input, index) for index in range(4))
         x_zero, w_zero = self._zero_point(points[0], x), self._zero_point(points[1], w)
-        shape, bias = self._graph.shape(self._result) or (), False
-        if add := self._graph.follower(self._result, "Add"):
-            per_channel = tuple(size if axis == 1 else 1 for axis, size in enumerate(shape))
-            added = [self._graph.shape(name) for name in add.input if name != self._result]
-            if bias := added in ([per_channel], [per_channel[1:]]):
-                self._result = add.output[0]
-        activation = self._activation(greatest=2**31 - 1)
+        epilogue = self._epilogue("", Storage(greatest=2**31 - 1))
         q = Quantization(input_zero_point=x_zero, filter_zero_point=w_zero)
-        return QuantizedConvProblem.build(
-            self._convolution(x, w, INT32),
-            bias=bias,
-            activation=activation,
-            quantization=q if x_zero or w_zero else None,
-        )
+        return epilogue.after(self._convolution(x, w, INT32), q if x_zero or w_zero else None)
 
     def transposed_conv(self) -> AnyProblem:
-        source, w = self._operands(_at(self._node.input, 0), _at(self._node.input, 1))
-        if _at(self._node.input, 2):
-            self._entry.changes.append(geometry.NO_TRANSPOSED_BIAS)
+        self._epilogue(name_at(self._node.input, 2), Storage(), transposed=True)
+        source, w = self._operands(name_at(self._node.input, 0), name_at(self._node.input, 1))
         rank, window = len(source.shape) - 2, self._window(source)
         padding, zeros = window["padding"], (0,) * rank
         axes = geometry.axes_of(
@@ -162,19 +94,19 @@ class _Layer:
         return geometry.transposed(source, w, axes, sizes, groups=groups, padding=padding)
 
     def pool(self) -> AnyProblem:
-        name = _at(self._node.input, 0)
+        name = name_at(self._node.input, 0)
         x = self._graph.tensor(name, "input", self._layout(name))
         counted = self._get("count_include_pad", 0)
         mode: PoolMode = "avg_include_pad" if counted else "avg_exclude_pad"
         mode = "max" if "Max" in self._node.op_type else mode
         if self._node.op_type.startswith("Global"):
             return AdaptivePoolProblem.build(x, [1], mode=mode)
-        if _at(self._node.output, 1):
+        if name_at(self._node.output, 1):
             self._entry.changes.append(geometry.NO_INDICES)
         return self._sliding(x, mode)
 
     def pooled_shape(self) -> Shape:
-        x = Tensor.build(self._graph.shape(_at(self._node.input, 0)) or (), FLOAT, "NCHW")
+        x = Tensor.build(self._graph.shape(name_at(self._node.input, 0)) or (), FLOAT, "NCHW")
         return self._sliding(x, "avg_include_pad").y.shape  # The mode that takes any pads.
 
     def _sliding(self, x: Tensor, mode: PoolMode) -> PoolProblem:
@@ -186,7 +118,7 @@ class _Layer:
         return PoolProblem.build(x, taps, mode=mode, ceil_mode=ceil_mode, **window)
 
     def _get(self, name: str, default: Any) -> Any:
-        return _attribute(self._node, name, default)
+        return attribute(self._node, name, default)
 
     def _window(self, x: Tensor) -> dict[str, Any]:
         rank, rule = len(x.shape) - 2, self._get("auto_pad", b"")
@@ -210,7 +142,7 @@ class _Layer:
         back = self._graph.follower(self._result, "Transpose")
         if not (into and back):
             return "NCHW"
-        orders = [_attribute(node, "perm", ()) for node in (into, back)]
+        orders = [attribute(node, "perm", ()) for node in (into, back)]
         last = len(orders[0]) - 1
         channels_last = [(0, last, *range(1, last)), (0, *range(2, last + 1), 1)]
         return "NHWC" if orders == channels_last else "NCHW"
@@ -224,40 +156,29 @@ class _Layer:
         groups = self._get("group", 1)
         return ConvProblem.build(x, w, y_dtype=y_dtype, groups=groups, **self._window(x))
 
-    def _activation(self, scale: float = 1, zero: int = 0, greatest: float = 3e38) -> Activation:
-        """Takes in a Relu or its Clip, on values that are stored with this scale and zero."""
-        activation: Activation = "RELU"
-        if node := self._graph.follower(self._result, "Clip"):
-            # Up to opset 10 the ends are attributes.
-            ends = [_attribute(node, "min", -math.inf), _attribute(node, "max", math.inf)]
-            for index in (0, 1):
-                if name := _at(node.input, index + 1):
-                    values = self._graph.constant(name)
-                    ends[index] = math.nan if values is None else values[0]
-            six = abs((ends[1] - zero) * scale - 6) <= (scale / 2 if greatest < 2**31 else 0)
-            if ends[0] != zero or not (six or ends[1] >= greatest):
-                return "NO_ACTIVATION"
-            activation = "RELU" if ends[1] >= greatest else "RELU6"
-        elif zero or not (node := self._graph.follower(self._result, "Relu")):
-            return "NO_ACTIVATION"
-        self._result = node.output[0]
-        return activation
+    def _epilogue(self, bias: str, storage: Storage, transposed: bool = False) -> Epilogue:
+        """Takes in the node's own bias, if that names a value, and the nodes that follow it."""
+        epilogue = Epilogue(transposed)
+        if bias:
+            epilogue.take(BIAS)
+        self._result = follow(self._graph, self._result, epilogue, storage)
+        self._entry.changes += epilogue.lost
+        return epilogue
 
-    def _dequantized(
-        self, sources: list[Node], sink: Node, bias: bool, activation: Activation
-    ) -> AnyProblem:
+    def _dequantized(self, sources: list[Node], sink: Node, epilogue: Epilogue) -> AnyProblem:
         """The integer convolution that engines make of DequantizeLinear, Conv, QuantizeLinear."""
-        x, w = (_at(node.input, 0) for node in sources)
+        x, w = (name_at(node.input, 0) for node in sources)
         dtypes = [self._graph.dtype(name) for name in (x, w, sink.output[0])]
         if not {INT8, UINT8}.issuperset(dtypes):
             raise Inexpressible("its integers do not have 8 bits")
-        q = self._quantization(*([_at(n.input, 1), _at(n.input, 2)] for n in (*sources, sink)))
+        q = self._quantization(
+            *([name_at(n.input, 1), name_at(n.input, 2)] for n in (*sources, sink))
+        )
         rank = len(self._graph.shape(w) or ())
-        by_output = _attribute(sources[1], "axis", 1) in (0, -rank)
-        if q.per_channel and (not by_output or _attribute(sources[1], "block_size", 0)):
+        by_output = attribute(sources[1], "axis", 1) in (0, -rank)
+        if q.per_channel and (not by_output or attribute(sources[1], "block_size", 0)):
             raise Inexpressible("its filter's scales are not per output channel")
-        conv = self._convolution(x, w, dtypes[2])
-        return QuantizedConvProblem.build(conv, bias=bias, activation=activation, quantization=q)
+        return epilogue.after(self._convolution(x, w, dtypes[2]), q)
 
     def _quantization(self, x: list[str], w: list[str], y: list[str]) -> Quantization:
         """Each argument names a scale and a zero point."""
@@ -284,14 +205,10 @@ class _Layer:
         return int(values[0])
 
 
-def _greatest(dtype: Any) -> int:
-    return 255 if dtype == UINT8 else 127
-
-
 _READERS = {
-    "Conv": _Layer.conv,
-    "ConvTranspose": _Layer.transposed_conv,
-    "QLinearConv": _Layer.linear_conv,
-    "ConvInteger": _Layer.integer_conv,
-    **dict.fromkeys(("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"), _Layer.pool),
+    "Conv": Layer.conv,
+    "ConvTranspose": Layer.transposed_conv,
+    "QLinearConv": Layer.linear_conv,
+    "ConvInteger": Layer.integer_conv,
+    **dict.fromkeys(("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"), Layer.pool),
 }

@@ -10,12 +10,11 @@ from nvlibs_test.core.errors import BadInput, InvalidProblem
 from nvlibs_test.core.tensor import Layout, Tensor, shape_text
 from nvlibs_test.core.window import rule_pads
 from nvlibs_test.importers import geometry
-from nvlibs_test.importers.epilogue import with_epilogue
+from nvlibs_test.importers.epilogue import BIAS, RELU, RELU6, RESIDUAL, Epilogue, Step
 from nvlibs_test.importers.findings import Entry, Findings, Inexpressible
 from nvlibs_test.importers.paddle_program import Operator, Value, operators
 from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
 from nvlibs_test.ops.conv.problem import ConvProblem
-from nvlibs_test.ops.fused_conv.problem import Activation
 from nvlibs_test.ops.pool.problem import PoolMode, PoolProblem
 from nvlibs_test.schema.textproto import printable
 
@@ -24,7 +23,11 @@ _LAYOUTS: dict[str, Layout] = {
     **dict.fromkeys(("NCHW", "NCDHW", "AnyLayout"), "NCHW"),
     **dict.fromkeys(("NHWC", "NDHWC"), "NHWC"),
 }
-_ACTIVATIONS: dict[str, Activation] = {"relu": "RELU", "relu6": "RELU6"}
+_OTHER_ACTIVATIONS = (
+    *("brelu", "celu", "clip", "elu", "gelu", "hard_sigmoid", "hard_swish", "hardsigmoid"),
+    *("hardswish", "hardtanh", "leaky_relu", "mish", "prelu", "relu6", "selu", "sigmoid", "silu"),
+    *("softplus", "softsign", "swish", "tanh"),
+)
 _CONVOLUTION = re.compile(r"(depthwise_)?conv[23]d(_transpose)?")
 _POOLING = re.compile(r"pool[23]d|max_pool[23]d_with_index")
 
@@ -82,10 +85,10 @@ class _Layer:
             self._entry.changes.append(
                 "under SAME, Paddle ignores the dilation; one case does too, and one keeps it"
             )
-        bias, activation = self._epilogue(w.shape[0])
+        epilogue = self._epilogue(w.shape[0], transposed=False)
         for dilation in dilations:
             conv = ConvProblem.build(x, w, groups=groups, dilation=dilation, **window)
-            self._entry.problems.append(with_epilogue(conv, bias=bias, activation=activation))
+            self._entry.problems.append(epilogue.after(conv))
 
     def _transposed(self, source: Tensor, w: Tensor) -> None:
         window, dilation = self._window(source), self._per_axis("dilations", source, 1)
@@ -108,8 +111,7 @@ class _Layer:
         groups = self._get("groups", 1)
         conv = geometry.transposed(source, w, axes, grown, groups=groups, padding=window["padding"])
         self._entry.problems.append(conv)
-        if self._epilogue(conv.x.shape[1])[0]:
-            self._entry.changes.append(geometry.NO_TRANSPOSED_BIAS)
+        self._epilogue(conv.x.shape[1], transposed=True)
 
     def _pool(self, x: Tensor) -> None:
         mode: PoolMode = "avg_exclude_pad" if self._get("exclusive", True) else "avg_include_pad"
@@ -132,22 +134,38 @@ class _Layer:
             PoolProblem.build(x, taps, mode=mode, ceil_mode=ceil_mode, **window)
         )
 
-    def _epilogue(self, channels: int) -> tuple[bool, Activation]:
+    def _epilogue(self, channels: int, transposed: bool) -> Epilogue:
         """Paddle saves a layer's bias and activation as operators, and fuses them when it loads."""
-        bias, value = self._get("bias", False), self._op.output
-        if not bias and (add := _follower(value)) and add.kind in ("add", "elementwise_add"):
+        epilogue, value = Epilogue(transposed), self._op.output
+        if self._get("bias", False):
+            epilogue.take(BIAS)
+        while (op := _follower(value)) and (step := self._step(op, value, channels)):
+            if op.output is value or not epilogue.take(step):
+                break
+            value = op.output
+        self._entry.changes += epilogue.lost
+        return epilogue
+
+    def _step(self, op: Operator, value: Value, channels: int) -> Step | None:
+        """What `op` does to `value`, if a fused kernel can do that."""
+        if op.kind in ("add", "elementwise_add"):
+            shape = next(other for other in (*op.inputs, Value()) if other is not value).shape
             rank = len(value.shape)
             axis = rank - 1 if self._layout == "NHWC" else 1
-            shape = add.inputs[-1].shape
-            start = add.attributes.get("axis", -1)
+            start = op.attributes.get("axis", -1)
             start = start if isinstance(start, int) and 0 <= start <= rank else rank - len(shape)
             per_channel = tuple(channels if start + n == axis else 1 for n in range(len(shape)))
-            if add.inputs[-1] is not value and shape == per_channel and channels in shape:
-                bias, value = True, add.output
-        last = _follower(value)
-        if last and last.kind in _ACTIVATIONS and last.attributes.get("threshold", 6) == 6:
-            return bias, _ACTIVATIONS[last.kind]
-        return bias, "NO_ACTIVATION"
+            if shape == per_channel and channels in shape:
+                return BIAS
+            return RESIDUAL if shape[1:] == value.shape[1:] else None
+        if op.kind == "batch_norm":
+            is_fixed = op.attributes.get("is_test") or op.attributes.get("use_global_stats")
+            return BIAS if is_fixed else None
+        if op.kind == "relu":
+            return RELU
+        if op.kind == "relu6" and op.attributes.get("threshold", 6) == 6:
+            return RELU6
+        return Step("activation", op.kind) if op.kind in _OTHER_ACTIVATIONS else None
 
     def _logical(self, shape: Shape) -> Shape:
         return (*shape[:1], *shape[-1:], *shape[1:-1]) if self._layout == "NHWC" else shape
@@ -210,4 +228,6 @@ class _Layer:
 
 
 def _follower(value: Value) -> Operator | None:
-    return value.users[0] if len(value.users) == 1 else None
+    """The operator that alone uses a value's elements."""
+    users = [op for op in value.users if op.kind not in ("shape", "shape64")]
+    return users[0] if len(users) == 1 else None

@@ -1,14 +1,15 @@
 """The problems that calls of PyTorch's operators stand for."""
 
+import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from nvlibs_test.core.arrays import Shape
 from nvlibs_test.core.element_types import BFLOAT16, DOUBLE, FLOAT, HALF, INT8, UINT8
 from nvlibs_test.core.tensor import Tensor
 from nvlibs_test.importers import geometry
-from nvlibs_test.importers.epilogue import with_epilogue
+from nvlibs_test.importers.epilogue import BIAS, Epilogue, Step, with_epilogue
 from nvlibs_test.importers.findings import Entry, Inexpressible
 from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
 from nvlibs_test.ops.conv.problem import ConvProblem, Direction
@@ -17,6 +18,7 @@ from nvlibs_test.ops.quantized_conv.problem import Quantization
 
 Arguments = Mapping[str, Any]  # By their names in the operator's schema.
 
+CONVOLUTIONS = ("aten::convolution", "aten::_convolution")
 _TYPES = {
     "float64": DOUBLE, "float32": FLOAT, "float16": HALF, "bfloat16": BFLOAT16,
     "qint8": INT8, "quint8": UINT8,
@@ -28,7 +30,7 @@ _POOLING = re.compile(
 
 
 def add_call(entry: Entry, kind: str, arguments: Arguments, result: Any) -> None:
-    if kind in ("aten::convolution", "aten::_convolution"):
+    if kind in CONVOLUTIONS:
         _add_convolution(entry, arguments, "fwd", arguments["input"], arguments["weight"], result)
     elif kind == "aten::convolution_backward":
         x, w, dy = arguments["input"], arguments["weight"], arguments["grad_output"]
@@ -48,6 +50,20 @@ def add_call(entry: Entry, kind: str, arguments: Arguments, result: Any) -> None
         _add_pooling(entry, match, arguments, result[0] if isinstance(result, tuple) else result)
     else:
         raise Inexpressible(f"no case stands for {kind}")
+
+
+def add_steps(entry: Entry, steps: Iterable[Step], transposed: bool, has_bias: bool) -> None:
+    """Extends the entry of a forward convolution by its bias and the steps that followed it."""
+    epilogue = Epilogue(transposed)
+    for step in itertools.chain([BIAS] if has_bias else [], steps):
+        if not epilogue.take(step):
+            break
+    (conv,) = entry.problems
+    assert isinstance(conv, ConvProblem)
+    # Where the bias comes from a later step, eager PyTorch runs the kernel that has none.
+    entry.problems = [conv] if epilogue.bias and not has_bias else []
+    entry.problems.append(epilogue.after(conv))
+    entry.changes += epilogue.lost
 
 
 def is_global_average(arguments: Arguments) -> bool:
@@ -82,17 +98,14 @@ def _add_convolution(
     x, w, y = (_tensor(entry, *pair) for pair in zip(tensors, ("input", "filter", "output")))
     rank, groups = len(x.shape) - 2, int(arguments["groups"])
     stride, pad, dilation = (_each(arguments[n], rank) for n in ("stride", "padding", "dilation"))
-    bias = arguments.get("bias") is not None
     if arguments["transposed"]:
         axes = geometry.axes_of(x.shape[2:], w.shape[2:], stride, dilation, pad, pad)
         result: dict[str, Any] = {"layout": geometry.layout_of(y), "direction": direction}
         entry.problems.append(geometry.transposed(x, w, axes, y.shape[2:], groups=groups, **result))
-        if bias:
-            entry.changes.append(geometry.NO_TRANSPOSED_BIAS)
         return
     window: dict[str, Any] = {"pad": pad, "stride": stride, "dilation": dilation}
     conv = ConvProblem.build(x, w, direction, groups=groups, **window, **geometry.like_output(y))
-    entry.problems.append(with_epilogue(conv, bias=bias))
+    entry.problems.append(conv)
 
 
 def _add_quantized(entry: Entry, arguments: Arguments, result: Any, relu: bool) -> None:

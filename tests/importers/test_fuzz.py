@@ -59,7 +59,7 @@ def fuzz(path, kind, samples, mutate=token_mutants, **options):
 
 
 def test_benchdnn_files(tmp_path):
-    fuzz(tmp_path / "input", "benchdnn", list(benchdnn_lines.MEANINGS))
+    fuzz(tmp_path / "input", "benchdnn", list(benchdnn_lines.MEANINGS), driver="conv")
 
 
 def test_miopen_commands(tmp_path):

@@ -2,6 +2,7 @@ import pytest
 
 from nvlibs_test.core.errors import BadInput
 from tests.support.importing import (
+    conv,
     from_text,
     imported,
     problems,
@@ -39,6 +40,44 @@ def test_what_no_case_can_state_is_listed(tmp_path):
 def test_errors_name_the_line(tmp_path, flags, cause):
     with pytest.raises(BadInput, match=f"input:2: .*{cause}"):
         from_text(tmp_path, f"MIOpenDriver conv\nMIOpenDriver conv {flags}")
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "$DRIVER conv -n 7 -F 1",
+        'time "${BIN}" conv -n 7 -F 1 > log',
+        "DRIVER=./bin/MIOpenDriver\n$DRIVER conv -n 7 -F 1",
+        "export RUN=./renamed  # a comment\nfor i in 1 2; do\n  $RUN conv -n 7 -F 1\ndone",
+        'D=$(which MIOpenDriver)\nN=3; N=7\nARGS="-n $N"\nARGS+=" -F ${F:-1}"\n$D conv $ARGS',
+        'DRIVER="./MIOpenDriver conv"\nif true; then echo; fi\nN=7\n$DRIVER -n ${N} -F 1',
+        'OUT="$(MIOpenDriver conv -n 7 -F 1)"',
+    ],
+)
+def test_a_script_with_variables(tmp_path, script):
+    found = from_text(tmp_path, script)
+    assert (found.problems, found.remarks()) == (problems(conv([7, 3, 32, 32], [32, 3, 3, 3])), [])
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        ("$DRIVER conv -n $N", "the value of $N depends"),
+        ("N=$1\n$DRIVER conv -n $N", "the value of $1 depends"),
+        ("N=1\nfor N in 2 3; do $DRIVER conv -n $N; done", "the value of $N depends"),
+        ("N=1\nif x; then\n N=2\nfi\n$DRIVER conv -n $N", "the value of $N depends"),
+        ("N=1\nrun() {\n $DRIVER conv -n $N\n}\nN=2\nrun", "the value of $N depends"),
+        ("N=1\n" + "N=$N$N\n" * 60 + "$DRIVER conv -n $N", "the value of $N depends"),
+        ("$DRIVER $OP -n 1", "the value of $OP depends"),
+        ('$DRIVER conv$TYPE "$@"', "the value of $TYPE depends"),
+        ('C="MIOpenDriver conv -n 1"\nrun() { $C; }', "it is not clear where $C is run"),
+        ("$DRIVER bnorm -n 1", "bnorm is neither conv nor pool"),
+    ],
+)
+def test_a_command_that_cannot_be_read_is_counted(tmp_path, script, cause):
+    found = from_text(tmp_path, script, "miopen")
+    (reason,) = found.left_out
+    assert (found.problems, reason[: len(cause)]) == ([], cause)
 
 
 @pytest.mark.shared

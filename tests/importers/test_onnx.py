@@ -65,9 +65,15 @@ def test_resnet_50():
     import onnx
 
     found = imported(Path(onnx.__file__).parent / "backend/test/data/light/light_resnet50.onnx")
-    assert (found.entries, len(found.problems), found.remarks()) == (55, 25, [])
+    assert (found.entries, len(found.problems), found.left_out) == (55, 25, {})
+    assert len(found.changed["the residual addition that follows it is dropped"]) == 20
     assert found.problems[:2] == problems(
-        conv([1, 3, 224, 224], [64, 3, 7, 7], "pad: [3, 3] filter_stride: [2, 2]"),
+        conv(
+            [1, 3, 224, 224],
+            [64, 3, 7, 7],
+            "pad: [3, 3] filter_stride: [2, 2]",
+            "bias: true activation: RELU",
+        ),
         pool([1, 64, 112, 112], MAX, "window: [3, 3] pad: [1, 1] stride: [2, 2]"),
     )
 
@@ -76,12 +82,12 @@ def test_symbolic_sizes(read):
     batched = model("float[N,4,8,9] x, float[6,4,3,2] w", "y = Conv(x, w)")
     sized = model("float[N,4,H,?] x, float[6,4,3,2] w", "y = Conv(x, w)")
     assert read(batched, batch=2).problems == problems(conv(X, W))
-    assert read(sized, shapes={"x": X}).problems == problems(conv(X, W))
+    assert read(sized, shapes=[("x", X)]).problems == problems(conv(X, W))
     for subject, options, cause in (
         (batched, {}, r"input x has the symbolic shape \[N, 4, 8, 9\]; give --batch"),
         (sized, {"batch": 2}, "give --shape=x="),
-        (sized, {"shapes": {"xx": X}}, "did you mean x"),
-        (sized, {"shapes": {"x": (2, 5, 8, 9)}}, "cannot be 2x5x8x9"),
+        (sized, {"shapes": [("xx", X)]}, "did you mean x"),
+        (sized, {"shapes": [("x", (2, 5, 8, 9))]}, "cannot be 2x5x8x9"),
     ):
         with pytest.raises(BadInput, match=cause):
             read(subject, **options)
@@ -190,16 +196,23 @@ def test_layers_in_functions_and_branches(read):
     ("body", "expected"),
     [
         ("c = Conv(x, w) y = Relu(c)", conv(X, W, rest="activation: RELU")),
-        ("c = Conv(x, w) r = Relu(c) y = Add(c, r)", conv(X, W)),
+        ("c = Conv(x, w) r = Relu(c) y = Concat<axis=0>(c, r)", conv(X, W)),
+        ("c = Conv(x, w) s = Shape(c) y = Relu(c)", conv(X, W, rest="activation: RELU")),
+        ("c = Conv(x, w) r = Relu(c) y = Add(r, k)", conv(X, W, rest="activation: RELU")),
+        (
+            "c = Conv(x, w) a = Add(k, c) y = Relu(a)",
+            conv(X, W, rest="bias: true activation: RELU"),
+        ),
+        ("c = Conv(x, w) y = BatchNormalization(c, b, b, b, b)", conv(X, W, rest="bias: true")),
+        ("c = Conv(x, w) y = Mul(c, six)", conv(X, W)),
         ("c = Conv(x, w) y = Clip(c, zero, six)", conv(X, W, rest="activation: RELU6")),
-        ("c = Conv(x, w) y = Clip(c, , six)", conv(X, W)),
         (
             "t = Transpose<perm=[0,2,3,1]>(x) u = Transpose<perm=[0,3,1,2]>(t) c = Conv(u, w)"
             " y = Transpose<perm=[0,2,3,1]>(c)",
             conv(X, W, tensor=NHWC),
         ),
         (
-            "c = ConvTranspose<strides=[2,2], output_shape=[16,18]>(v, w) y = Relu(c)",
+            "y = ConvTranspose<strides=[2,2], output_shape=[16,18]>(v, w)",
             conv(
                 [2, 4, 16, 18], W, "pad: [1, 0] pad_after: [0, 0] filter_stride: [2, 2]", BWD_DATA
             ),
@@ -208,9 +221,75 @@ def test_layers_in_functions_and_branches(read):
 )
 def test_neighbours_and_attributes(read, body, expected):
     found = read(
-        model(f"{OPERANDS}, float[2,6,8,9] v", body, "<float zero = {0}, float six = {6}>")
+        model(
+            f"{OPERANDS}, float[2,6,8,9] v, float[6,1,1] k, float[6] b",
+            body,
+            "<float zero = {0}, float six = {6}>",
+        )
     )
     assert (found.problems, found.remarks()) == (problems(expected), [])
+
+
+@pytest.mark.parametrize(
+    ("body", "rest", "lost"),
+    [
+        ("y = LeakyRelu(c)", "", ["LeakyRelu"]),
+        ("y = Clip(c, , six)", "", ["Clip"]),
+        ("s = Sigmoid(c) y = Mul(c, s)", "", ["activation (Sigmoid, Mul)"]),
+        (
+            "d = Div(c, six) e = Erf(d) a = Add(e, six) y = Mul(c, a)",
+            "",
+            ["activation (Div, Erf, Add, Mul)"],
+        ),
+        ("a = Add(z, c) y = Relu(a)", "", ["residual addition", "ReLU"]),
+        ("r = Relu(c) y = Add(r, z)", "activation: RELU", ["residual addition"]),
+    ],
+)
+def test_what_a_fused_kernel_loses_is_counted_as_changed(read, body, rest, lost):
+    inputs = f"{OPERANDS}, float[2,6,6,8] z"
+    found = read(model(inputs, f"c = Conv(x, w) {body}", "<float six = {6}>"))
+    assert found.problems == problems(conv(X, W, rest=rest) if rest else conv(X, W))
+    assert list(found.changed) == [f"the {name} that follows it is dropped" for name in lost]
+
+
+def test_what_a_transposed_convolution_loses_is_counted_as_changed(read):
+    inputs = "float[2,6,6,8] x, float[6,4,3,2] w, float[4] b"
+    found = read(model(inputs, "c = ConvTranspose(x, w, b) y = Relu(c)"))
+    assert found.problems == problems(conv(X, W, rest=BWD_DATA))
+    assert list(found.changed) == [
+        "the bias of a transposed convolution is dropped",
+        "the ReLU that follows it is dropped",
+    ]
+
+
+def test_repeated_shapes_give_cases_for_each_size(read):
+    subject = model(
+        "float[2,4,H,9] x, float[2,4,1,V] u", "y = GlobalMaxPool(x) v = GlobalMaxPool(u)"
+    )
+    xs, us = [("x", (2, 4, n, 9)) for n in (5, 6, 7)], [("u", (2, 4, 1, n)) for n in (2, 3)]
+    sizes = [p.x.shape[2:] for p in read(subject, shapes=xs + us[:1]).problems]
+    assert sizes == [(5, 9), (1, 2), (6, 9), (7, 9)]
+    with pytest.raises(BadInput, match="--shape=x 3 times and --shape=u 2 times"):
+        read(subject, shapes=xs + us)
+
+
+def function(name, body, attributes=""):
+    header = '<domain: "mine", opset_import: ["" : 19, "mine" : 1]>'
+    return f"{header} {name} {attributes} (a) => (c) {{ {body} }}"
+
+
+def test_functions_that_grow_without_end_are_refused(read):
+    doubling = [function(f"F{n}", f"b = mine.F{n + 1}(a) c = mine.F{n + 1}(b)") for n in range(26)]
+    with pytest.raises(BadInput, match=r"m.onnx: its functions expand past the limit of 500,000"):
+        read(model(OPERANDS, "y = mine.F0(x)", functions=" ".join(doubling)))
+    with pytest.raises(BadInput, match="its functions call themselves"):
+        read(model(OPERANDS, "y = mine.F(x)", functions=function("F", "c = mine.F(a)")))
+    twice = function("F", "c = If<then_branch: graph = @g, else_branch: graph = @g>(a)", "<g>")
+    body = "y = Relu(x)"
+    for _ in range(22):
+        body = f"y = mine.F<g = b () => (y) {{ {body} }}>(x)"
+    with pytest.raises(BadInput, match="its functions expand past"):
+        read(model(OPERANDS, body, functions=twice))
 
 
 def test_a_convolution_between_quantizers_is_an_integer_one(read):
@@ -233,7 +312,8 @@ def test_what_no_case_can_state_is_listed(read):
     assert read(model(OPERANDS, body)).remarks() == [
         "left out: m.onnx: LpPool a: no case stands for ai.onnx.LpPool",
         "left out: m.onnx: FusedConv b: no case stands for mine.FusedConv",
-        "left out: m.onnx: GlobalMaxPool y: onnx cannot infer the shape of its input",
+        "left out: m.onnx: GlobalMaxPool y: onnx cannot infer the shape of its input;"
+        " --no_run forbids running the model to find out",
     ]
 
 

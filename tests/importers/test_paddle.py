@@ -92,7 +92,11 @@ def test_a_program_that_paddle_saved(paddle_program):
         pool(x, COUNTED, "window: [3, 3] pad: [1, 1]"),
         pool(x, UNCOUNTED, "output_size: [3, 5]"),
         pool(x, MAX, "output_size: [2, 4]"),
+        conv(x, [5, 8, 1, 1], rest="bias: true activation: RELU"),
+        conv(x, [8, 8, 1, 1], rest="bias: true"),
     )  # fmt: skip
     assert not found.left_out
+    residual, activation = (reason for reason in found.changed if "follows" in reason)
+    assert (residual.split()[1], activation.split()[1] in ("silu", "swish")) == ("residual", True)
     with pytest.raises(BadInput, match="give --batch"):
         imported(path)

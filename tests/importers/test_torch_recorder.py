@@ -63,6 +63,52 @@ def test_a_model_is_labelled_by_its_modules_and_runs_unchanged(torch, tmp_path, 
     )
 
 
+@pytest.mark.parametrize("mode", ["enable_grad", "inference_mode"])
+def test_what_follows_a_convolution(torch, recorded, capsys, mode):
+    nn, functional = torch.nn, torch.nn.functional
+    layers = [nn.Conv2d(4, k, (3, 2), bias=False) for k in range(1, 8)]
+    up, norm = nn.ConvTranspose2d(6, 4, (3, 2)), nn.BatchNorm2d(3).eval()
+
+    def action():
+        x = torch.rand(X)
+        y = [layer(x) for layer in layers]
+        y[0].relu_().mul(2)
+        functional.relu6(y[1])
+        norm(y[2]).relu()
+        torch.cat([y[3].relu(), y[3]])
+        functional.silu(y[4])
+        up((y[5] + torch.rand(y[5].shape)).relu())
+        functional.batch_norm(y[6], None, None, training=True).relu()
+
+    with getattr(torch, mode)():
+        found = recorded(action)
+    assert found == problems(
+        conv(X, [1, 4, 3, 2], rest="activation: RELU"),
+        conv(X, [2, 4, 3, 2], rest="activation: RELU6"),
+        conv(X, [3, 4, 3, 2]),
+        conv(X, [3, 4, 3, 2], rest="bias: true activation: RELU"),
+        *(conv(X, [k, 4, 3, 2]) for k in range(4, 7)),
+        conv(X, W, rest=BWD_DATA),
+        conv(X, [7, 4, 3, 2]),
+    )
+    assert [line.rpartition(": ")[2] for line in capsys.readouterr().err.splitlines()[:-1]] == [
+        "the silu that follows it is dropped",
+        "the residual addition that follows it is dropped",
+        "the ReLU that follows it is dropped",
+        "the bias of a transposed convolution is dropped",
+    ]
+
+
+def test_the_backward_pass_does_not_hide_an_activation(torch, recorded):
+    def action():
+        y = torch.nn.functional.conv2d(torch.rand(X), torch.rand(W, requires_grad=True))
+        torch.nn.functional.relu6(y).sum().backward()
+
+    assert recorded(action) == problems(
+        conv(X, W, rest="activation: RELU6"), conv(X, W, rest=BWD_FILTER)
+    )
+
+
 def test_real_types_and_strides(torch, recorded):
     conv2d, w = torch.nn.functional.conv2d, torch.rand(W)
 

@@ -40,7 +40,9 @@ MEANINGS = {
     "--deconv --dir=FWD_D ic6iw4oc4kw3sw2pw1": conv(
         [2, 4, 7], [6, 4, 3], "pad: 1 filter_stride: 2", BWD_DATA
     ),
-    "ic4ih8kh3sh2": pool(X, MAX, "window: [3, 3] stride: [2, 2]"),
+    "--pool ic4ih8kh3sh2": pool(X, MAX, "window: [3, 3] stride: [2, 2]"),
+    # A lone dw adds no axis to a pooling, and the height's dilation replaces it.
+    "--pool ic4ih8kh3dh2dw1": pool(X, MAX, "window: [3, 3] dilation: [3, 3]"),
     "--pool --alg=avg_p --dir=BWD_D ic4iw8ow4kw3sw2pw0": pool(
         [2, 4, 8], COUNTED, "window: 3 stride: 2 pad_after: 1", "direction: POOLING_BWD"
     ),

@@ -5,11 +5,13 @@ from collections import Counter
 from nvlibs_test.cases.loader import load_text
 from nvlibs_test.importers import formats
 from nvlibs_test.importers.findings import Findings
+from nvlibs_test.importers.options import ReadOptions
 
 
-def imported(path, kind=None, shapes=None, **options):
-    found = Findings(**options)
-    formats.read(path, found, kind, shapes)
+def imported(path, kind=None, batch=None, plain=False, all_directions=False, **options):
+    """`options` are those of ReadOptions. No model is run unless they say so."""
+    found = Findings(batch, plain, all_directions)
+    formats.read(path, found, kind, ReadOptions(**{"run": False} | options))
     items = load_text(found.text("test").encode().decode()).items
     assert Counter(item.problem.describe() for item in items) == Counter(
         problem.describe() for problem in found.problems

@@ -22,6 +22,10 @@ class Network(nn.Layer):
         self.up = nn.Conv2DTranspose(8, 3, 3, 2, 1, output_padding=1, groups=1, bias_attr=False)
         self.same_up = nn.Conv2DTranspose(8, 2, 4, 3, "SAME", bias_attr=False)
         self.volume = nn.Conv3D(8, 4, (1, 3, 2), padding=[0, 1, 2], dilation=(1, 2, 1))
+        self.normed = nn.Sequential(
+            nn.Conv2D(8, 5, 1, bias_attr=False), nn.BatchNorm2D(5), nn.ReLU()
+        )
+        self.residual = nn.Conv2D(8, 8, 1)
 
     def forward(self, x):
         x = self.stem(x)
@@ -35,6 +39,8 @@ class Network(nn.Layer):
             functional.avg_pool2d(x, 3, stride=1, padding=1, exclusive=False),
             functional.adaptive_avg_pool2d(x, (3, 5)),
             functional.adaptive_max_pool2d(x, (2, 4)),
+            self.normed(x),
+            functional.silu(self.residual(x) + x),
         ]
 
 
