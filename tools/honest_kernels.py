@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from nvlibs_test import Algorithm, Backend, Numerics, Unsupported
-from nvlibs_test.backends import emulation
-from nvlibs_test.backends.embedded import backend as embedded
-from nvlibs_test.backends.embedded import winograd
-from nvlibs_test.backends.embedded.direct import Sweep
+from nvlibs_test.backends.lowering.store import store
+from nvlibs_test.backends.numpy import winograd
+from nvlibs_test.backends.numpy.conv import convolve_with
+from nvlibs_test.backends.numpy.direct import Sweep
 from nvlibs_test.core.element_types import BFLOAT16, DOUBLE, FLOAT, HALF
 from nvlibs_test.core.tensor import Tensor
 from nvlibs_test.ops.conv.problem import ConvProblem
@@ -69,7 +69,7 @@ class DotProducts(Backend):
 
     def run(self, call, algorithm):
         with np.errstate(all="ignore"):
-            emulation.store(call.y, self._sums(call)[..., None], call.alpha, call.beta)
+            store(call.y, self._sums(call)[..., None], call.alpha, call.beta)
 
 
 # Each situation: the back end, and the problem's arguments.
@@ -108,4 +108,4 @@ class NarrowWinograd(Backend):
         method = winograd.Winograd(sweep, self._tile)
         if self._numerics.inputs:
             method.transform = lambda maps, array: tf32(winograd.Winograd.transform(maps, array))
-        embedded.convolve_with(call, method)
+        convolve_with(call, method)

@@ -1,1 +1,1 @@
-"""One adapter per library. An adapter converts and calls; it never judges."""
+"""A file or a folder for each library. An adapter converts and calls; it never judges."""

@@ -1,27 +1,25 @@
 """A problem as an ONNX model, for the engines that read one."""
 
-from collections.abc import Mapping, Sequence
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from nvlibs_test.backends import emulation, pool_emulation
-from nvlibs_test.backends.lowering import (
-    Dialect,
-    Problem,
-    Sliding,
-    as_sliding,
-    core_of,
-    dropped_windows,
+from nvlibs_test.backends.ceil_mode import dropped_windows
+from nvlibs_test.backends.lowering.dialect import Dialect
+from nvlibs_test.backends.programs import (
     memory_order,
     memory_shape,
     packed,
 )
+from nvlibs_test.backends.refusals import NO_SLIDING_WINDOW, require_known, require_one_type
 from nvlibs_test.core.arrays import Array
 from nvlibs_test.core.backend import Unsupported
 from nvlibs_test.core.element_types import BFLOAT16, FLOAT, INT32
+from nvlibs_test.core.problem import Problem
 from nvlibs_test.core.tensor import Tensor
 from nvlibs_test.core.window import Padding
 from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
@@ -30,25 +28,35 @@ from nvlibs_test.ops.fused_conv.problem import ACTIVATION_RANGES, FusedConvProbl
 from nvlibs_test.ops.pool.problem import PoolProblem
 from nvlibs_test.ops.quantized_conv.problem import Quantization, QuantizedConvProblem
 
-WEIGHTS = ("w", "bias")
 _AUTO_PAD: dict[Padding, str] = {"VALID": "VALID", "SAME": "SAME_UPPER", "SAME_LOWER": "SAME_LOWER"}
 _BASE_OPSET = 18
+# Each mode's operator under a sliding window, its attributes, and its operator for a whole image.
+_POOLS: dict[str, tuple[str, dict[str, int], str]] = {
+    "max": ("MaxPool", {}, "GlobalMaxPool"),
+    "avg_include_pad": ("AveragePool", {"count_include_pad": 1}, "GlobalAveragePool"),
+    "avg_exclude_pad": ("AveragePool", {"count_include_pad": 0}, "GlobalAveragePool"),
+}
+_CLAMPS = ("NO_ACTIVATION", "RELU", "RELU6")  # The activations that an integer model knows.
 
 
-def dialect(problem: Problem) -> Dialect:
-    layout = packed(problem.x)
-    rules = list(_AUTO_PAD) if _rule_applies(core_of(problem)) else []
-    return Dialect("non_negative", rules, {"x": layout, "w": "NCHW", "y": layout})
+def conv_dialect(problem: ConvProblem) -> Dialect:
+    return _dialect(problem.x, _conv_rules(problem))
 
 
-def emulated(problem: Problem) -> tuple[str, ...]:
-    """What `to_model` works out in the engine's place."""
-    slides = isinstance(problem, AdaptivePoolProblem) and not _is_global(problem)
-    return (pool_emulation.ADAPTIVE,) if slides else ()
+def pool_dialect(problem: PoolProblem) -> Dialect:
+    return _dialect(problem.x, _pool_rules(problem))
 
 
-def has_qdq_form(problem: Problem) -> bool:
-    return isinstance(problem, QuantizedConvProblem) and problem.y.dtype != INT32
+def adaptive_pool_dialect(problem: AdaptivePoolProblem) -> Dialect:
+    return dataclasses.replace(_dialect(problem.x, ()), adaptive=_is_global(problem))
+
+
+def _dialect(x: Tensor, rules: tuple[Padding, ...]) -> Dialect:
+    return Dialect("non_negative", rules, {"x": packed(x), "w": "NCHW", "y": packed(x)})
+
+
+def has_qdq_form(problem: QuantizedConvProblem) -> bool:
+    return problem.y.dtype != INT32
 
 
 def to_model(
@@ -65,28 +73,15 @@ def to_model(
     The opset is the lowest that defines the problem, from 18, unless `opset` is higher.
     With `qdq`, a Conv between DequantizeLinear and QuantizeLinear takes QLinearConv's place.
     """
-    graph = _Graph(constants or {}, max(opset, _BASE_OPSET))
+    require_known(problem.operation, _NODES)
+    graph = _Graph(constants or {}, max(opset, _BASE_OPSET), qdq)
     names = {name: graph.operand(name, tensor) for name, tensor in problem.operands.items()}
-    if isinstance(problem, AdaptivePoolProblem):
-        value = _adaptive_pool(graph, problem, names)
-    elif isinstance(problem, PoolProblem):
-        value = _pool(graph, problem, names)
-    elif isinstance(problem, QuantizedConvProblem):
-        value = _quantized(graph, problem, names, qdq)
-    elif isinstance(problem, FusedConvProblem):
-        value = _conv(graph, problem.conv, names)
-        if problem.activation == "RELU":
-            value = graph.node("Relu", value)
-        elif problem.activation == "RELU6":
-            value = graph.clip(value, ACTIVATION_RANGES["RELU6"], problem.y)
-    else:
-        value = _conv(graph, problem, names)
-    return graph.model(value, problem.result)
+    return graph.model(_NODES[problem.operation](graph, problem, names), problem.result)
 
 
 class _Graph:
-    def __init__(self, constants: Mapping[str, Array], opset: int) -> None:
-        self._constants, self._opset = constants, opset
+    def __init__(self, constants: Mapping[str, Array], opset: int, qdq: bool) -> None:
+        self._constants, self._opset, self.qdq = constants, opset, qdq
         self._nodes: list[onnx.NodeProto] = []
         self._inputs: list[onnx.ValueInfoProto] = []
         self._initializers: list[onnx.TensorProto] = []
@@ -136,25 +131,27 @@ def _element(tensor: Tensor) -> int:
     return helper.np_dtype_to_tensor_dtype(tensor.dtype)
 
 
-def _rule_applies(problem: Sliding | AdaptivePoolProblem) -> bool:
-    """Whether ONNX's `auto_pad` means what the problem's `padding` does."""
-    if isinstance(problem, PoolProblem):  # Under VALID, ONNX's output size ignores ceil mode.
-        return not (problem.ceil_mode and problem.padding == "VALID")
-    if isinstance(problem, ConvProblem) and problem.direction == "bwd_data":
-        # Under SAME, ConvTranspose multiplies each size by its stride.
-        whole = all(a.size % a.stride == 0 and a.reach >= a.stride for a in problem.axes)
-        return whole or problem.padding == "VALID"
-    return True
+def _conv_rules(problem: ConvProblem) -> tuple[Padding, ...]:
+    """The rules for which ONNX's `auto_pad` means what ours do."""
+    whole = all(a.size % a.stride == 0 and a.reach >= a.stride for a in problem.axes)
+    if problem.direction == "bwd_data" and not whole:
+        return ("VALID",)  # Under SAME, ConvTranspose multiplies each size by its stride.
+    return tuple(_AUTO_PAD)
 
 
-def _window(problem: Sliding) -> dict[str, Any]:
+def _pool_rules(problem: PoolProblem) -> tuple[Padding, ...]:
+    """Under VALID, ONNX's output size ignores ceil mode."""
+    return ("SAME", "SAME_LOWER") if problem.ceil_mode else tuple(_AUTO_PAD)
+
+
+def _window(problem: ConvProblem | PoolProblem, rules: tuple[Padding, ...]) -> dict[str, Any]:
     attributes: dict[str, Any] = {
         "kernel_shape": [axis.taps for axis in problem.axes],
         "strides": problem.stride,
     }
     if max(problem.dilation) > 1:
         attributes["dilations"] = problem.dilation
-    if problem.padding in _AUTO_PAD and _rule_applies(problem):
+    if problem.padding in rules:
         return {**attributes, "auto_pad": _AUTO_PAD[problem.padding]}
     pads = problem.pad_before + problem.pad_after
     if min(pads) < 0:
@@ -163,13 +160,14 @@ def _window(problem: Sliding) -> dict[str, Any]:
 
 
 def _conv_attributes(problem: ConvProblem) -> dict[str, Any]:
-    if emulation.emulated(problem, pads=False):
+    flips = problem.flip and max(problem.w.shape[2:]) > 1
+    if flips or (problem.alpha, problem.beta) != (1, 0):
         raise Unsupported("ONNX has no flipped filter, and no alpha and beta")
-    return {**_window(problem), "group": problem.groups}
+    return {**_window(problem, _conv_rules(problem)), "group": problem.groups}
 
 
 def _conv(graph: _Graph, problem: ConvProblem, names: Mapping[str, str]) -> str:
-    emulation.require_one_type(problem)
+    require_one_type(problem)
     if problem.direction == "bwd_filter":
         raise Unsupported("ONNX has no filter gradient")
     attributes = _conv_attributes(problem)
@@ -179,9 +177,13 @@ def _conv(graph: _Graph, problem: ConvProblem, names: Mapping[str, str]) -> str:
     return graph.node("ConvTranspose", names["y"], names["w"], output_padding=unread, **attributes)
 
 
-def _quantized(
-    graph: _Graph, problem: QuantizedConvProblem, names: Mapping[str, str], qdq: bool
-) -> str:
+def _fused(graph: _Graph, problem: FusedConvProblem, names: Mapping[str, str]) -> str:
+    require_known(problem.activation, _ACTIVATIONS)
+    return _ACTIVATIONS[problem.activation](graph, _conv(graph, problem.conv, names), problem.y)
+
+
+def _quantized(graph: _Graph, problem: QuantizedConvProblem, names: Mapping[str, str]) -> str:
+    require_known(problem.activation, _CLAMPS)
     if problem.y.dtype == FLOAT or (problem.bias and problem.bias.dtype != INT32):
         raise Unsupported("ONNX's integer convolutions have no float bias or output")
     attributes, q = _conv_attributes(problem.conv), problem.quantization or Quantization()
@@ -199,7 +201,7 @@ def _quantized(
         y_zero = graph.constant(q.output_zero_point, problem.y.dtype)
         y = graph.constant(q.output_scale, FLOAT), y_zero
         bias = [names["bias"]] if problem.bias else []
-        if qdq:
+        if graph.qdq:
             scaled = [(name, graph.constant(q.input_scale * filter_scale, FLOAT)) for name in bias]
             reals = [graph.node("DequantizeLinear", *inputs, axis=0) for inputs in (x, w, *scaled)]
             value = graph.node("QuantizeLinear", graph.node("Conv", *reals, **attributes), *y)
@@ -211,19 +213,18 @@ def _quantized(
 
 
 def _pool(graph: _Graph, problem: PoolProblem, names: Mapping[str, str]) -> str:
+    require_known(problem.mode, _POOLS)
     if problem.direction != "fwd":
         raise Unsupported("ONNX has no pooling gradient")
-    attributes = {**_window(problem), "ceil_mode": int(problem.ceil_mode)}
+    attributes = {**_window(problem, _pool_rules(problem)), "ceil_mode": int(problem.ceil_mode)}
     if "pads" in attributes and (dropped := dropped_windows(problem)):
         if dropped > 1:
             raise Unsupported("ONNX's ceil mode drops only the last window in the trailing padding")
         graph.require_opset(22)  # The first to drop a window that starts in the trailing padding.
-    if problem.mode == "max":
-        return graph.node("MaxPool", names["x"], **attributes)
-    if "dilations" in attributes:
+    operator, counting, _ = _POOLS[problem.mode]
+    if operator == "AveragePool" and "dilations" in attributes:
         graph.require_opset(19)
-    counted = int(problem.mode == "avg_include_pad")
-    return graph.node("AveragePool", names["x"], count_include_pad=counted, **attributes)
+    return graph.node(operator, names["x"], **counting, **attributes)
 
 
 def _is_global(problem: AdaptivePoolProblem) -> bool:
@@ -231,6 +232,25 @@ def _is_global(problem: AdaptivePoolProblem) -> bool:
 
 
 def _adaptive_pool(graph: _Graph, problem: AdaptivePoolProblem, names: Mapping[str, str]) -> str:
-    if not _is_global(problem):
-        return _pool(graph, as_sliding(problem), names)
-    return graph.node("GlobalMaxPool" if problem.mode == "max" else "GlobalAveragePool", names["x"])
+    require_known(problem.mode, _POOLS)
+    if _is_global(problem):
+        *_, operator = _POOLS[problem.mode]
+        return graph.node(operator, names["x"])
+    if problem.sliding is None:
+        raise Unsupported(NO_SLIDING_WINDOW)
+    return _pool(graph, problem.sliding, names)
+
+
+_ACTIVATIONS: dict[str, Callable[[_Graph, str, Tensor], str]] = {
+    "NO_ACTIVATION": lambda graph, value, y: value,
+    "RELU": lambda graph, value, y: graph.node("Relu", value),
+    "RELU6": lambda graph, value, y: graph.clip(value, ACTIVATION_RANGES["RELU6"], y),
+}
+# For each operation, what adds its nodes to a graph and returns the name of its result.
+_NODES: dict[str, Callable[[_Graph, Any, Mapping[str, str]], str]] = {
+    ConvProblem.operation: _conv,
+    FusedConvProblem.operation: _fused,
+    QuantizedConvProblem.operation: _quantized,
+    PoolProblem.operation: _pool,
+    AdaptivePoolProblem.operation: _adaptive_pool,
+}

@@ -21,18 +21,18 @@ from nvlibs_test.core.errors import BadInput, near_miss
 ENTRY_POINT_GROUP = "nvlibs_test.backends"
 # Name: the class, and the extra that installs what it imports.
 BUILT_IN = {
-    "numpy": ("nvlibs_test.backends.embedded.backend:NumpyBackend", None),
+    "numpy": ("nvlibs_test.backends.numpy.backend:NumpyBackend", None),
     "cudnn": ("nvlibs_test.backends.cudnn.legacy:CudnnBackend", "cupy"),
     "cudnn-graph": ("nvlibs_test.backends.cudnn.graph:CudnnGraphBackend", "cupy"),
-    "cupy": ("nvlibs_test.backends.embedded.on_cupy:CupyBackend", "cupy"),
+    "cupy": ("nvlibs_test.backends.cupy:CupyBackend", "cupy"),
     "cutlass": ("nvlibs_test.backends.cutlass.backend:CutlassBackend", "cutlass"),
-    "torch": ("nvlibs_test.backends.pytorch:TorchBackend", "torch"),
-    "onnxruntime": ("nvlibs_test.backends.onnx_runtime:OnnxRuntimeBackend", "onnxruntime"),
-    "openvino": ("nvlibs_test.backends.open_vino:OpenVinoBackend", "openvino"),
-    "jax": ("nvlibs_test.backends.xla:JaxBackend", "jax"),
-    "paddle": ("nvlibs_test.backends.paddle_paddle:PaddleBackend", "paddle"),
-    "litert": ("nvlibs_test.backends.lite_rt:LiteRtBackend", "litert"),
-    "megengine": ("nvlibs_test.backends.meg_engine:MegEngineBackend", "megengine"),
+    "torch": ("nvlibs_test.backends.torch.backend:TorchBackend", "torch"),
+    "onnxruntime": ("nvlibs_test.backends.onnxruntime:OnnxRuntimeBackend", "onnxruntime"),
+    "openvino": ("nvlibs_test.backends.openvino:OpenVinoBackend", "openvino"),
+    "jax": ("nvlibs_test.backends.jax:JaxBackend", "jax"),
+    "paddle": ("nvlibs_test.backends.paddle:PaddleBackend", "paddle"),
+    "litert": ("nvlibs_test.backends.litert:LiteRtBackend", "litert"),
+    "megengine": ("nvlibs_test.backends.megengine:MegEngineBackend", "megengine"),
     "opencl": ("nvlibs_test.backends.opencl.backend:OpenclBackend", "opencl"),
 }
 _CUPY_WITHOUT_CUDNN = ("cupy", "cutlass")  # The cuDNN back ends check the driver themselves.

@@ -2,16 +2,60 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
-from nvlibs_test.core.arrays import Array, Box, Shape, convert, module_of
+from nvlibs_test.core.arrays import Array, Box, Shape, bits, convert, module_of
 from nvlibs_test.core.backend import check_shape
 from nvlibs_test.core.element_types import DOUBLE
-from nvlibs_test.core.tensor import packed_strides
+from nvlibs_test.core.tensor import Tensor, packed_strides
 from nvlibs_test.core.window import Axis
 
-FLIP, ALPHA_BETA, PADS = "flip", "alpha_beta", "pads"
-BIAS, ACTIVATION, DIVISOR = "bias", "activation", "divisor"
-PADDING_MODE = "padding_mode"
+# A result was rounded once before it was scaled if a row has ALPHA_BETA or DIVISOR, and the
+# checks allow for that. docs/backends.md says what each name means.
+FLIP, ALPHA_BETA, PADS, DIVISOR = "flip", "alpha_beta", "pads", "divisor"
+PADDING_MODE, LAYOUT, RANK, ADAPTIVE = "padding_mode", "layout", "rank", "adaptive"
+BIAS, ACTIVATION, CEIL_MODE = "bias", "activation", "ceil_mode"
+# The order in which a row lists those that `lower` does.
+ROW_ORDER = (
+    FLIP,
+    ALPHA_BETA,
+    PADS,
+    DIVISOR,
+    PADDING_MODE,
+    LAYOUT,
+    RANK,
+    ADAPTIVE,
+    BIAS,
+    ACTIVATION,
+)
+
+
+def zeros(xp: Any, tensor: Tensor) -> Array:
+    """A new array of `xp` with the tensor's exact strides."""
+    return view_as(xp.zeros(tensor.nbytes, "uint8").view(tensor.dtype), tensor)
+
+
+def view_as(array: Array, tensor: Tensor) -> Array:
+    """The memory that starts where `array` does, with the tensor's shape and strides."""
+    stored = tensor.stored
+    strides = tuple(step * array.itemsize for step in stored.strides)
+    return module_of(array).lib.stride_tricks.as_strided(array, stored.shape, strides)
+
+
+def copy_as(array: Array, tensor: Tensor) -> Array:
+    """A copy of `array`, bit for bit, with the strides of a tensor of its shape and type."""
+    copy = zeros(module_of(array), tensor)
+    bits(copy)[...] = bits(array)
+    return copy
+
+
+def lifted(tensor: Tensor) -> Tensor:
+    """The same memory with at least two spatial axes: a single one gets a height of 1."""
+    if len(tensor.shape) > 3:
+        return tensor
+    (n, c, width), (n_step, c_step, step) = tensor.shape, tensor.strides
+    strides = (n_step, c_step, width * step, step)
+    return Tensor((n, c, 1, width), tensor.dtype, strides, tensor.layout)
 
 
 def flipped(w: Array) -> Array:

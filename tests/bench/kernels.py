@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 
-from nvlibs_test.backends.embedded.backend import NumpyBackend
+from nvlibs_test.backends.numpy.backend import NumpyBackend
 from nvlibs_test.core.backend import Algorithm, KernelError, Numerics
 
 CHECK_CALLS = 2  # The rounding pass and the exact pass.

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from nvlibs_test import Algorithm, Backend, Numerics
-from nvlibs_test.backends.embedded.backend import NumpyBackend
+from nvlibs_test.backends.numpy.backend import NumpyBackend
 from nvlibs_test.checks.engine import CheckEngine
 from nvlibs_test.checks.memory import HOST
 from nvlibs_test.core.element_types import BFLOAT16, HALF

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nvlibs_test import Algorithm, Backend, Numerics, Unsupported
-from nvlibs_test.backends.embedded.backend import NumpyBackend
+from nvlibs_test.backends.numpy.backend import NumpyBackend
 from nvlibs_test.cases.loader import load_file, suite_path, suites
 from nvlibs_test.checks.engine import CheckEngine
 from nvlibs_test.checks.memory import HOST
@@ -21,7 +21,7 @@ from tests.support.running import case, check, run_command
 
 
 class Declared(Backend):
-    operations = NumpyBackend.operations
+    operations = NumpyBackend().operations
 
     def __init__(self, kernel, **numerics):
         self._kernel, self._numerics = kernel, Numerics(**numerics)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nvlibs_test.backends.embedded.backend import NumpyBackend
+from nvlibs_test.backends.numpy.backend import NumpyBackend
 from nvlibs_test.cases.writer import case_text
 from nvlibs_test.core.element_types import HALF
 from nvlibs_test.core.item import Item

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 
-from nvlibs_test.backends.embedded.on_cupy import CupyBackend
+from nvlibs_test.backends.cupy import CupyBackend
 from nvlibs_test.checks.engine import CheckEngine
 from nvlibs_test.checks.memory import tensor_view
 from nvlibs_test.core.arrays import bits, convert, module_of, to_host

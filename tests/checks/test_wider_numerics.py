@@ -5,8 +5,8 @@ import dataclasses
 import numpy as np
 import pytest
 
-from nvlibs_test.backends.embedded.backend import NumpyBackend
 from nvlibs_test.backends.hidden_engine import cudnn_algorithm
+from nvlibs_test.backends.numpy.backend import NumpyBackend
 from nvlibs_test.cases.loader import load_file, suite_path
 from nvlibs_test.core.element_types import BFLOAT16, DOUBLE, FLOAT, HALF
 from nvlibs_test.core.tensor import Tensor

@@ -6,8 +6,8 @@ import random
 import numpy as np
 import pytest
 
-from nvlibs_test.backends.embedded.backend import NumpyBackend
-from nvlibs_test.backends.embedded.on_cupy import CupyBackend
+from nvlibs_test.backends.cupy import CupyBackend
+from nvlibs_test.backends.numpy.backend import NumpyBackend
 from nvlibs_test.core.arrays import convert
 from nvlibs_test.core.element_types import BFLOAT16, FLOAT, HALF, INT8, UINT8
 from nvlibs_test.core.item import Item

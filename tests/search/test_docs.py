@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from nvlibs_test.backends.embedded.backend import NumpyBackend
+from nvlibs_test.backends.numpy.backend import NumpyBackend
 from nvlibs_test.cases.loader import load_text
 from tests.support.running import ROOT, check
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from nvlibs_test import Backend
-from nvlibs_test.backends import emulation
 from nvlibs_test.backends.hidden_engine import cudnn_algorithm
+from nvlibs_test.backends.lowering.store import store
 from nvlibs_test.core.element_types import FLOAT
 from nvlibs_test.core.tensor import Tensor
 from nvlibs_test.ops.conv.problem import ConvProblem
@@ -40,7 +40,7 @@ def sums(problem, **arrays):
 def direct(narrow=lambda values: values, spoil=lambda values: values):
     def kernel(call):
         operands = {name: narrow(getattr(call, name)) for name in call.problem.operands}
-        emulation.store(call.result, spoil(sums(call.problem, **operands)))
+        store(call.result, spoil(sums(call.problem, **operands)))
 
     return kernel
 
@@ -48,4 +48,4 @@ def direct(narrow=lambda values: values, spoil=lambda values: values):
 def drops_a_product(call):
     w = call.w.copy()
     w[0, 0, 0, 0] = 0
-    emulation.store(call.y, sums(call.problem, x=call.x, w=w))
+    store(call.y, sums(call.problem, x=call.x, w=w))

@@ -9,7 +9,7 @@ import time
 import numpy as np
 
 from nvlibs_test import Algorithm, Backend, Numerics, Unsupported
-from nvlibs_test.backends.embedded.backend import NumpyBackend
+from nvlibs_test.backends.numpy.backend import NumpyBackend
 from nvlibs_test.core.element_types import HALF
 from tools.honest_kernels import tf32
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nvlibs_test.backends.embedded.backend import NumpyBackend
+from nvlibs_test.backends.numpy.backend import NumpyBackend
 from nvlibs_test.core.backend import Algorithm, Backend, Numerics
 from nvlibs_test.ops.quantized_conv.reference import integer_sums
 from tests.support.operation_problems import OPERATIONS, plain_pooling

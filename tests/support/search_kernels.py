@@ -6,7 +6,7 @@ import signal
 import time
 
 from nvlibs_test import Unsupported
-from nvlibs_test.backends.embedded.backend import NumpyBackend
+from nvlibs_test.backends.numpy.backend import NumpyBackend
 from nvlibs_test.core.backend import Algorithm, Backend
 
 _NUMPY = NumpyBackend()

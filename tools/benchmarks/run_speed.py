@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nvlibs_test.backends.embedded.backend import NumpyBackend
+from nvlibs_test.backends.numpy.backend import NumpyBackend
 from nvlibs_test.cases.loader import load_text
 from nvlibs_test.cases.writer import case_text
 from nvlibs_test.core.element_types import FLOAT, HALF

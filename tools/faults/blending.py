@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nvlibs_test.backends import emulation
+from nvlibs_test.backends.lowering.store import store
 from nvlibs_test.core.element_types import DOUBLE, FLOAT, HALF
 from tools.faults.conv import facts, fault, sums
 
@@ -14,13 +14,13 @@ def _blend(formula):
         old = call.result.astype(DOUBLE)
         with np.errstate(all="ignore"):
             values = formula(sums(call), old, call.alpha, call.beta, facts(call.problem))
-        emulation.store(call.result, values)
+        store(call.result, values)
 
     return kernel
 
 
 def _scalars(change):
-    return lambda call: emulation.store(call.result, sums(call), *change(call.alpha, call.beta))
+    return lambda call: store(call.result, sums(call), *change(call.alpha, call.beta))
 
 
 def _unscaled_tail(new, old, alpha, beta, f):

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from nvlibs_test.backends import emulation
+from nvlibs_test.backends.lowering.store import store
 from nvlibs_test.core.element_types import BFLOAT16, DOUBLE, FLOAT, HALF
 from nvlibs_test.core.tensor import Tensor
 from nvlibs_test.ops.conv.reference import convolve
@@ -64,7 +64,7 @@ def sums(call, problem=None, **operands):
 
 
 def finish(call, values):
-    emulation.store(call.result, values, call.alpha, call.beta)
+    store(call.result, values, call.alpha, call.beta)
 
 
 def honest(call):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nvlibs_test.backends import emulation
+from nvlibs_test.backends.lowering.store import store
 from nvlibs_test.core.element_types import BFLOAT16, DOUBLE, HALF
 from nvlibs_test.ops.fused_conv.problem import ACTIVATION_RANGES
 from tools.faults.conv import facts, sums, tail
@@ -21,7 +21,7 @@ def _kernel(finish):
         def activation(values):
             return np.clip(values, *ACTIVATION_RANGES[p.activation])
 
-        emulation.store(call.y, finish(product, old, bias, activation, facts(conv)))
+        store(call.y, finish(product, old, bias, activation, facts(conv)))
 
     return kernel
 

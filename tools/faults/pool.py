@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from nvlibs_test.backends import emulation
+from nvlibs_test.backends.lowering.store import store
 from nvlibs_test.core.element_types import BFLOAT16, DOUBLE, FLOAT, HALF
 from nvlibs_test.ops.pool.problem import Bins
 from nvlibs_test.ops.pool.reference import average_gradient, max_gradient, pool
@@ -55,7 +55,7 @@ def computed(call, bins=None, x=None):
 
 
 def honest(call):
-    emulation.store(call.result, computed(call))
+    store(call.result, computed(call))
 
 
 def rebinned(change, axis=None):
@@ -67,7 +67,7 @@ def rebinned(change, axis=None):
             change(own, p, number) if axis is None or number == axis % len(p.bins) else own
             for number, own in enumerate(p.bins)
         ]
-        emulation.store(call.result, computed(call, bins))
+        store(call.result, computed(call, bins))
 
     return kernel
 
@@ -83,7 +83,7 @@ def on_input(change):
     def kernel(call):
         with np.errstate(all="ignore"):
             x = change(np.array(call.x, DOUBLE))
-        emulation.store(call.result, computed(call, x=x))
+        store(call.result, computed(call, x=x))
 
     return kernel
 
@@ -93,7 +93,7 @@ def on_result(change):
 
     def kernel(call):
         with np.errstate(all="ignore"):
-            emulation.store(call.result, change(computed(call), call))
+            store(call.result, change(computed(call), call))
 
     return kernel
 

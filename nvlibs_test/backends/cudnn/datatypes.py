@@ -43,8 +43,8 @@ def type_mix(problem: ConvProblem) -> str | None:
     return f"cuDNN documents no convolution of {x} x, {w} w and {y} y summed in {compute}"
 
 
-def refuse_quantization(problem: object) -> None:
-    if isinstance(problem, QuantizedConvProblem) and problem.quantization:
+def refuse_quantization(problem: QuantizedConvProblem) -> None:
+    if problem.quantization:
         raise Unsupported("cuDNN's int8 calls scale by alpha, and take no `quantization`")
 
 

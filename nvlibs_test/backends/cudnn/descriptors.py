@@ -8,6 +8,7 @@ from nvlibs_test.backends.cudnn.datatypes import data_type, element_type
 from nvlibs_test.backends.cudnn.library import Handle, Library
 from nvlibs_test.core.arrays import Shape
 from nvlibs_test.core.backend import KernelError, Unsupported
+from nvlibs_test.core.emulation import lifted
 from nvlibs_test.core.tensor import Tensor
 from nvlibs_test.ops.conv.problem import ConvProblem
 
@@ -87,15 +88,6 @@ def convolution_descriptor(library: Library, problem: ConvProblem) -> Handle:
 
 def convolution_mode(problem: ConvProblem) -> int:
     return 0 if problem.flip else 1
-
-
-def lifted(tensor: Tensor) -> Tensor:
-    """The same memory with at least the two spatial axes that the legacy kernels want."""
-    if len(tensor.shape) > 3:
-        return tensor
-    (n, c, width), (n_step, c_step, step) = tensor.shape, tensor.strides
-    strides = (n_step, c_step, width * step, step)
-    return Tensor((n, c, 1, width), tensor.dtype, strides, tensor.layout)
 
 
 def lifted_axes(values: Shape, neutral: int) -> Shape:

@@ -7,9 +7,9 @@ from nvlibs_test.backends.cudnn.convolution import Convolution
 from nvlibs_test.backends.cudnn.descriptors import tensor_descriptor
 from nvlibs_test.backends.cudnn.device import Device
 from nvlibs_test.backends.cudnn.library import Handle, Library
-from nvlibs_test.backends.cudnn.padding import device_zeros
 from nvlibs_test.core.backend import Algorithm, Unsupported
 from nvlibs_test.core.element_types import FLOAT, HALF, is_integer
+from nvlibs_test.core.emulation import zeros
 from nvlibs_test.core.tensor import Tensor, inherited_layout
 from nvlibs_test.ops.fused_conv.problem import Activation, ConvWithEpilogue, bias_tensor
 
@@ -28,7 +28,7 @@ class FusedConvolution(Convolution):
         self._identity = problem.activation == "NO_ACTIVATION"
         bias = bias_layout(problem)
         self._bias = tensor_descriptor(device.library, bias)
-        self._zeros = None if problem.bias else device_zeros(device.xp, bias)
+        self._zeros = None if problem.bias else zeros(device.xp, bias)
         if problem.conv.compute_dtype == HALF:
             self._excuse = self._excuse or "cuDNN documents no fused convolution summed in half"
 
@@ -49,6 +49,11 @@ class FusedConvolution(Convolution):
             refusal = f"with no activation the fused call takes only {_IDENTITY_ALGORITHM}"
             return Algorithm(algorithm.name, refusal=refusal)
         return dataclasses.replace(algorithm, emulated=() if self._zeros is None else (ZERO_BIAS,))
+
+
+def has_epilogue(problem: ConvWithEpilogue) -> bool:
+    """An integer convolution may have none, and is then a plain call."""
+    return problem.bias is not None or problem.activation != "NO_ACTIVATION"
 
 
 def activation_descriptor(library: Library, activation: Activation) -> Handle:

@@ -10,19 +10,26 @@ from nvlibs_test.backends.cudnn.datatypes import data_type, integer_mix, scalar,
 from nvlibs_test.backends.cudnn.descriptors import convolution_mode
 from nvlibs_test.backends.cudnn.device import Device
 from nvlibs_test.backends.cudnn.fusion import ZERO_BIAS, bias_layout
-from nvlibs_test.backends.cudnn.graph_operation import Launch, emulating, graph_tensor
-from nvlibs_test.backends.cudnn.padding import Repadded, device_zeros
+from nvlibs_test.backends.cudnn.graph_operation import Launch, graph_tensor
 from nvlibs_test.backends.cudnn.planning import Planner
-from nvlibs_test.core.backend import Algorithm, Kernel, Numerics, Unsupported
+from nvlibs_test.backends.refusals import require_known
+from nvlibs_test.core.backend import Kernel, Numerics, Unsupported
 from nvlibs_test.core.element_types import DOUBLE, FLOAT, INT32, is_integer
+from nvlibs_test.core.emulation import zeros
 from nvlibs_test.core.tensor import Tensor
 from nvlibs_test.ops.conv.problem import ConvProblem
-from nvlibs_test.ops.fused_conv.problem import ACTIVATION_RANGES, ConvWithEpilogue
+from nvlibs_test.ops.fused_conv.problem import ConvWithEpilogue
 
 POINTWISE_MODES = {"ADD": 0, "RELU_FWD": 100}
+# The limits that each activation sets on RELU_FWD, or None if it needs no node.
+_ACTIVATIONS: dict[str, dict[str, float] | None] = {
+    "NO_ACTIVATION": None,
+    "RELU": {},
+    "RELU6": {"RELU_UPPER_CLIP": 6},
+}
 _ZERO_RESIDUAL = "zero_residual"
 # The descriptor's kind, its attributes' prefix, and what those call x, w and y.
-_DIRECTIONS = {
+DIRECTIONS = {
     "fwd": ("FORWARD", "FORWARD", ("X", "W", "Y")),
     "bwd_data": ("BACKWARD_DATA", "BWD_DATA", ("DX", "W", "DY")),
     "bwd_filter": ("BACKWARD_FILTER", "BWD_FILTER", ("X", "DW", "DY")),
@@ -33,8 +40,9 @@ class GraphConvolution:
     """A convolution alone, of floating-point numbers or of integers."""
 
     def __init__(self, problem: ConvProblem) -> None:
-        self._padded = Repadded.uncropped(problem)
-        self._conv = conv = self._padded.inner
+        self._conv = conv = problem
+        self.emulated: tuple[str, ...] = ()
+        self.wanted_engine = f"engine that {problem.math_type} admits"
         self.excuse = integer_mix(conv) if is_integer(conv.x.dtype) else type_mix(conv)
 
     def nodes(self, planner: Planner) -> list[Descriptor]:
@@ -45,14 +53,11 @@ class GraphConvolution:
             raise Unsupported(f"{self._conv.math_type} does not admit {','.join(engine_notes)}")
         return notes.numerics(self._conv, engine_notes)
 
-    def label(self, algorithm: Algorithm) -> Algorithm:
-        return self._padded.label(algorithm)
-
     def kernel(self, launch: Launch, device: Device) -> Kernel:
         def run(call: Any) -> None:
             launch({"x": call.x, "w": call.w, "y": call.y}, call.workspace)
 
-        return self._padded.wrap(run, device.xp)
+        return run
 
 
 class FusedGraphConvolution(GraphConvolution):
@@ -63,18 +68,22 @@ class FusedGraphConvolution(GraphConvolution):
     """
 
     def __init__(self, problem: ConvWithEpilogue) -> None:
+        require_known(problem.activation, _ACTIVATIONS)
         super().__init__(problem.conv)
         conv = self._conv
-        self._activation = problem.activation
+        self._limits = _ACTIVATIONS[problem.activation]
         self._bias = bias_layout(problem)
         self._adds_residual = (conv.alpha, conv.beta) != (1, 0)
         self._zero_residual = self._adds_residual and not conv.beta
         self._zero_bias = not problem.bias
         self._math = DOUBLE if conv.compute_dtype == DOUBLE else FLOAT
+        if self._zero_bias:
+            self.emulated += (ZERO_BIAS,)
+        if self._zero_residual:
+            self.emulated += (_ZERO_RESIDUAL,)
 
     def nodes(self, planner: Planner) -> list[Descriptor]:
         conv, y = self._conv, self._conv.y
-        clamps = self._activation != "NO_ACTIVATION"
 
         def virtual(name: str) -> Descriptor:
             dtype = INT32 if name == "sum" and is_integer(conv.x.dtype) else self._math
@@ -95,16 +104,14 @@ class FusedGraphConvolution(GraphConvolution):
             nodes.append(add(total, residual, scaled, ALPHA1=alpha, ALPHA2=beta))
             total = scaled
         result = graph_tensor(planner, "y", y)
-        biased = virtual("biased") if clamps else result
+        biased = result if self._limits is None else virtual("biased")
         # With int8x4 the built-in engines want the bias described in vectors too.
         in_vectors = y.layout == "NCHW_VECT_C"
         bias = dataclasses.replace(self._bias, layout=y.layout) if in_vectors else self._bias
         nodes.append(add(total, graph_tensor(planner, "bias", bias), biased))
-        if clamps:
-            limit = {}
-            if self._activation == "RELU6":
-                limit["RELU_UPPER_CLIP"] = scalar(ACTIVATION_RANGES["RELU6"][1], self._math)
-            relu = self._pointwise(planner, "RELU_FWD", **limit)
+        if self._limits is not None:
+            limits = {name: scalar(value, self._math) for name, value in self._limits.items()}
+            relu = self._pointwise(planner, "RELU_FWD", **limits)
             nodes.append(
                 planner.finalize(
                     "OPERATION_POINTWISE", PW_DESCRIPTOR=relu, XDESC=biased, YDESC=result
@@ -112,24 +119,20 @@ class FusedGraphConvolution(GraphConvolution):
             )
         return nodes
 
-    def label(self, algorithm: Algorithm) -> Algorithm:
-        used = {ZERO_BIAS: self._zero_bias, _ZERO_RESIDUAL: self._zero_residual}
-        return emulating(super().label(algorithm), *(name for name in used if used[name]))
-
     def kernel(self, launch: Launch, device: Device) -> Kernel:
-        zeros = {}
+        stand_ins = {}
         if self._zero_bias:
-            zeros["bias"] = device_zeros(device.xp, self._bias)
+            stand_ins["bias"] = zeros(device.xp, self._bias)
         if self._zero_residual:
-            zeros["residual"] = device_zeros(device.xp, self._conv.y)
+            stand_ins["residual"] = zeros(device.xp, self._conv.y)
 
         def run(call: Any) -> None:
             arrays = {"x": call.x, "w": call.w, "y": call.y, "bias": call.bias}
             if self._adds_residual:
                 arrays["residual"] = call.y  # In place, as frameworks pass it.
-            launch(arrays | zeros, call.workspace)
+            launch(arrays | stand_ins, call.workspace)
 
-        return self._padded.wrap(run, device.xp)
+        return run
 
     def _pointwise(self, planner: Planner, mode: str, **attributes: object) -> Descriptor:
         return planner.finalize(
@@ -139,7 +142,7 @@ class FusedGraphConvolution(GraphConvolution):
 
 def _convolution(planner: Planner, problem: ConvProblem, y: Descriptor) -> Descriptor:
     """cuDNN infers the groups from the channels."""
-    kind, prefix, roles = _DIRECTIONS[problem.direction]
+    kind, prefix, roles = DIRECTIONS[problem.direction]
     x, w = graph_tensor(planner, "x", problem.x), graph_tensor(planner, "w", problem.w)
     fields: dict[str, object] = dict(zip(roles, (x, w, y)))
     fields["CONV_DESC"] = planner.finalize(

@@ -1,6 +1,5 @@
 """What the `cudnn-graph` back end needs to know of an operation, and the tensors of a graph."""
 
-import dataclasses
 from collections.abc import Callable, Collection, Mapping
 from typing import Protocol, TypeAlias
 
@@ -9,7 +8,7 @@ from nvlibs_test.backends.cudnn.datatypes import data_type
 from nvlibs_test.backends.cudnn.device import Device
 from nvlibs_test.backends.cudnn.planning import Planner
 from nvlibs_test.core.arrays import LANES, Array
-from nvlibs_test.core.backend import Algorithm, Kernel, Numerics
+from nvlibs_test.core.backend import Kernel, Numerics
 from nvlibs_test.core.tensor import Tensor, packed_strides
 
 # Every tensor that a graph may have. The last three are virtual: they pass between operations.
@@ -25,15 +24,14 @@ class GraphOperation(Protocol):
     """One problem, in the graph API's terms."""
 
     excuse: str | None  # What cuDNN never promised to run, which makes BAD_PARAM a refusal.
+    emulated: tuple[str, ...]  # What its graph needs and the case lacks, such as a bias of zeros.
+    wanted_engine: str  # What a refusal says that there is none of.
 
     def nodes(self, planner: Planner) -> list[Descriptor]:
         """The operations of its graph."""
 
     def numerics(self, notes: Collection[str]) -> Numerics:
         """Of an engine with these notes. Raises Unsupported if the case does not admit it."""
-
-    def label(self, algorithm: Algorithm) -> Algorithm:
-        """`algorithm`, saying what is done in the library's place."""
 
     def kernel(self, launch: Launch, device: Device) -> Kernel:
         """The function that takes a call and gives its arrays to `launch`."""
@@ -56,7 +54,3 @@ def graph_tensor(planner: Planner, name: str, tensor: Tensor, virtual: bool = Fa
         IS_VIRTUAL=virtual,
         **vectors,
     )
-
-
-def emulating(algorithm: Algorithm, *features: str) -> Algorithm:
-    return dataclasses.replace(algorithm, emulated=(*algorithm.emulated, *features))

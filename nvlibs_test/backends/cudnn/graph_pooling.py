@@ -10,20 +10,21 @@ import numpy as np
 
 from nvlibs_test.backends.cudnn.attributes import Descriptor
 from nvlibs_test.backends.cudnn.datatypes import SIXTEEN_BIT, data_type
-from nvlibs_test.backends.cudnn.descriptors import lifted, lifted_axes
+from nvlibs_test.backends.cudnn.descriptors import lifted_axes
 from nvlibs_test.backends.cudnn.device import Device
+from nvlibs_test.backends.cudnn.dialects import undocumented_pooling
 from nvlibs_test.backends.cudnn.graph_operation import GraphOperation, Launch, graph_tensor
-from nvlibs_test.backends.cudnn.padding import device_zeros
 from nvlibs_test.backends.cudnn.planning import Planner
-from nvlibs_test.backends.cudnn.pool_padding import RepaddedPooling, undocumented_pooling
-from nvlibs_test.core.backend import Algorithm, Kernel, Numerics
+from nvlibs_test.backends.refusals import require_known
+from nvlibs_test.core.backend import Kernel, Numerics
 from nvlibs_test.core.element_types import DOUBLE, FLOAT, INT8, INT32
+from nvlibs_test.core.emulation import lifted, zeros
 from nvlibs_test.core.tensor import Tensor
-from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
 from nvlibs_test.ops.pool.problem import PoolProblem
 
 RESAMPLE_MODES = {"avg_include_pad": 2, "max": 3, "avg_exclude_pad": 4}
 ZERO_PAD, NEG_INF_PAD = 0, 1
+_PADDING_MODES = {"max": NEG_INF_PAD, "avg_include_pad": ZERO_PAD, "avg_exclude_pad": ZERO_PAD}
 _PROPAGATE_NAN = 1
 
 
@@ -35,11 +36,13 @@ class GraphPooling:
 
     def __init__(
         self,
-        problem: PoolProblem | AdaptivePoolProblem,
+        problem: PoolProblem,
         any_engine: Callable[[GraphOperation], Callable[[dict[str, Any]], None]],
     ) -> None:
-        self._padded = RepaddedPooling.uncropped(problem)
-        self._pool = pool = self._padded.inner
+        require_known(problem.mode, RESAMPLE_MODES)
+        self._pool = pool = problem
+        self.emulated: tuple[str, ...] = ()
+        self.wanted_engine = "engine"
         self._any_engine = any_engine
         self.excuse = undocumented_pooling(pool)
         self._needs_maxima = (pool.mode, pool.direction) == ("max", "bwd")
@@ -66,15 +69,12 @@ class GraphPooling:
         partial_sums = SIXTEEN_BIT.get(self._pool.x.dtype) if narrow else None
         return Numerics(partial_sums=partial_sums, deterministic=not atomics)
 
-    def label(self, algorithm: Algorithm) -> Algorithm:
-        return self._padded.label(algorithm)
-
     def kernel(self, launch: Launch, device: Device) -> Kernel:
         maxima = {}
         if self._needs_maxima:
-            maxima["y"] = device_zeros(device.xp, self._pool.y)
+            maxima["y"] = zeros(device.xp, self._pool.y)
         if self._index:
-            maxima["index"] = device_zeros(device.xp, self._index)
+            maxima["index"] = zeros(device.xp, self._index)
         find_maxima = self._forward_pass if maxima else None
 
         def run(call: Any) -> None:
@@ -86,7 +86,7 @@ class GraphPooling:
                 arrays |= {"x": call.x, **maxima}
             return launch(arrays, call.workspace)
 
-        return self._padded.wrap(run, device.xp)
+        return run
 
     @functools.cached_property
     def _forward_pass(self) -> Callable[[dict[str, Any]], None]:
@@ -119,6 +119,6 @@ def _resampling(planner: Planner, pool: PoolProblem) -> Descriptor:
         STRIDES=lifted_axes(pool.stride, 1),
         PRE_PADDINGS=lifted_axes(pool.pad_before, 0),
         POST_PADDINGS=lifted_axes(pool.pad_after, 0),
-        PADDING_MODE=NEG_INF_PAD if pool.mode == "max" else ZERO_PAD,
+        PADDING_MODE=_PADDING_MODES[pool.mode],
         NAN_PROPAGATION=_PROPAGATE_NAN,
     )

@@ -1,62 +1,123 @@
 """The `cudnn` back end: every algorithm of the legacy convolution and pooling calls."""
 
-import dataclasses
-from typing import Any, TypeAlias
+import abc
+from ctypes import byref
+from typing import Any
 
-from nvlibs_test.backends.cudnn import transform
+from nvlibs_test.backends.adapter import Adapter, AdapterBackend, AdaptiveAsSliding, P
 from nvlibs_test.backends.cudnn.algorithms import PASSES
 from nvlibs_test.backends.cudnn.convolution import Convolution
-from nvlibs_test.backends.cudnn.datatypes import refuse_quantization
+from nvlibs_test.backends.cudnn.datatypes import refuse_quantization, scalar
+from nvlibs_test.backends.cudnn.descriptors import tensor_descriptor
 from nvlibs_test.backends.cudnn.device import Device
-from nvlibs_test.backends.cudnn.fusion import FusedConvolution
+from nvlibs_test.backends.cudnn.dialects import LEGACY, NO_FIXED_WINDOW, require_no_dilation
+from nvlibs_test.backends.cudnn.fusion import FusedConvolution, has_epilogue
 from nvlibs_test.backends.cudnn.library import Library
-from nvlibs_test.backends.cudnn.padding import Repadded
 from nvlibs_test.backends.cudnn.pooling import Pooling
-from nvlibs_test.core.backend import Algorithm, Backend, Kernel
-from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
+from nvlibs_test.backends.lowering.dialect import Dialect
+from nvlibs_test.core.backend import Algorithm, Kernel, Numerics
 from nvlibs_test.ops.conv.problem import ConvProblem
-from nvlibs_test.ops.fused_conv.problem import ConvWithEpilogue
+from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
+from nvlibs_test.ops.layout_copy.call import LayoutCopyCall
 from nvlibs_test.ops.layout_copy.problem import LayoutCopyProblem
 from nvlibs_test.ops.pool.problem import PoolProblem
+from nvlibs_test.ops.quantized_conv.problem import QuantizedConvProblem
 
-_Problem: TypeAlias = ConvProblem | ConvWithEpilogue | PoolProblem | AdaptivePoolProblem
 
-
-class CudnnBackend(Backend):
+class CudnnBackend(AdapterBackend):
     """`library` is the path of a libcudnn.so.9 to test in place of the installed one."""
 
     array_module = "cupy"
-    operations = ("conv", "fused_conv", "quantized_conv", "pool", "adaptive_pool", "transform")
 
     def __init__(self, cuda_device: int = 0, library: str = "") -> None:
-        self._device = Device(Library(library), cuda_device)
+        self._device = device = Device(Library(library), cuda_device)
+        self.adapters = (
+            Conv(device),
+            FusedConv(device),
+            QuantizedConv(device),
+            Pool(device),
+            AdaptiveAsSliding(Pool(device), NO_FIXED_WINDOW),
+            LayoutCopy(device),
+        )
 
     def environment(self) -> dict[str, Any]:
         return self._device.environment()
 
-    def algorithms(self, problem: _Problem) -> list[Algorithm]:
-        if isinstance(problem, LayoutCopyProblem):
-            return [transform.ALGORITHM]
-        if isinstance(problem, PoolProblem | AdaptivePoolProblem):
-            return Pooling(self._device, problem).algorithms()
-        padded, convolution = self._convolution(problem)
-        return [*map(padded.label, convolution.algorithms())]
 
-    def prepare(self, problem: _Problem, algorithm: Algorithm) -> Kernel:
-        if isinstance(problem, LayoutCopyProblem):
-            return transform.prepare(self._device, problem)
-        if isinstance(problem, PoolProblem | AdaptivePoolProblem):
-            return Pooling(self._device, problem).prepare(algorithm.name)
-        padded, convolution = self._convolution(problem)
-        number = PASSES[problem.direction].number(algorithm.name)
-        return padded.wrap(lambda call: convolution.run(call, number), self._device.xp)
+class _LegacyAdapter(Adapter[P]):
+    def __init__(self, device: Device) -> None:
+        self._device = device
 
-    def _convolution(self, problem: ConvProblem | ConvWithEpilogue) -> tuple[Repadded, Convolution]:
+    def dialect(self, problem: P) -> Dialect:
+        return LEGACY
+
+
+class _ConvolutionAdapter(_LegacyAdapter[P]):
+    @abc.abstractmethod
+    def _calls(self, problem: P) -> Convolution:
+        """The queries and the call for a problem."""
+
+    def algorithms(self, problem: P) -> list[Algorithm]:
+        return self._calls(problem).algorithms()
+
+    def prepare(self, problem: P, algorithm: Algorithm) -> Kernel:
+        calls, number = self._calls(problem), PASSES[problem.direction].number(algorithm.name)
+        return lambda call: calls.run(call, number)
+
+
+class Conv(_ConvolutionAdapter[ConvProblem]):
+    problem_type = ConvProblem
+    directions = PASSES
+
+    def _calls(self, problem: ConvProblem) -> Convolution:
+        return Convolution(self._device, problem)
+
+
+class FusedConv(_ConvolutionAdapter[FusedConvProblem]):
+    problem_type = FusedConvProblem
+
+    def _calls(self, problem: FusedConvProblem) -> Convolution:
+        return FusedConvolution(self._device, problem)
+
+
+class QuantizedConv(_ConvolutionAdapter[QuantizedConvProblem]):
+    problem_type = QuantizedConvProblem
+
+    def _calls(self, problem: QuantizedConvProblem) -> Convolution:
         refuse_quantization(problem)
-        padded = Repadded.symmetric(problem if isinstance(problem, ConvProblem) else problem.conv)
-        if isinstance(problem, ConvWithEpilogue) and (
-            problem.bias or problem.activation != "NO_ACTIVATION"
-        ):
-            inner = dataclasses.replace(problem, conv=padded.inner)
-            return padded, FusedConvolution(self._device, inner)
-        return padded, Convolution(self._device, padded.inner)
+        if has_epilogue(problem):
+            return FusedConvolution(self._device, problem)
+        return Convolution(self._device, problem.conv)
+
+
+class Pool(_LegacyAdapter[PoolProblem]):
+    problem_type = PoolProblem
+    directions = ("fwd", "bwd")
+
+    def dialect(self, problem: PoolProblem) -> Dialect:
+        require_no_dilation(problem)
+        return LEGACY
+
+    def algorithms(self, problem: PoolProblem) -> list[Algorithm]:
+        return Pooling(self._device, problem).algorithms()
+
+    def prepare(self, problem: PoolProblem, algorithm: Algorithm) -> Kernel:
+        return Pooling(self._device, problem).prepare(algorithm.name)
+
+
+class LayoutCopy(_LegacyAdapter[LayoutCopyProblem]):
+    problem_type = LayoutCopyProblem
+    directions = ("transform",)
+
+    def algorithms(self, problem: LayoutCopyProblem) -> list[Algorithm]:
+        return [Algorithm("TransformTensor", Numerics(deterministic=True))]
+
+    def prepare(self, problem: LayoutCopyProblem, algorithm: Algorithm) -> Kernel:
+        device = self._device
+        x, y = (tensor_descriptor(device.library, tensor) for tensor in (problem.x, problem.y))
+        one, zero = (byref(scalar(value, problem.x.dtype)) for value in (1, 0))
+
+        def run(call: LayoutCopyCall) -> None:
+            device.call("cudnnTransformTensor", one, x, call.x.data.ptr, zero, y, call.y.data.ptr)
+
+        return run

@@ -11,11 +11,11 @@ from nvlibs_test.backends.cudnn.descriptors import (
     tensor_descriptor,
 )
 from nvlibs_test.backends.cudnn.device import Device
+from nvlibs_test.backends.cudnn.dialects import undocumented_pooling
 from nvlibs_test.backends.cudnn.library import Library
-from nvlibs_test.backends.cudnn.pool_padding import RepaddedPooling, undocumented_pooling
 from nvlibs_test.backends.cudnn.status import bad_param_refuses
+from nvlibs_test.backends.refusals import require_known
 from nvlibs_test.core.backend import Algorithm, Kernel, Numerics
-from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
 from nvlibs_test.ops.pool.problem import PoolProblem
 
 MODES = {
@@ -26,6 +26,7 @@ MODES = {
 }
 # An algorithm is a mode. A maximum's name ends in this if NaN propagates; an average's always does.
 _NAN = "_PROPAGATE_NAN"
+_AVERAGES = ("avg_include_pad", "avg_exclude_pad")
 _NAMES = {
     "max": [
         mode + nan for nan in ("", _NAN) for mode in ("POOLING_MAX", "POOLING_MAX_DETERMINISTIC")
@@ -45,7 +46,7 @@ class PoolDescriptors:
         library.call(
             "cudnnSetPoolingNdDescriptor",
             *(self.pooling, MODES[name.removesuffix(_NAN)]),
-            *(name.endswith(_NAN) or problem.mode != "max", len(window), window),
+            *(name.endswith(_NAN) or problem.mode in _AVERAGES, len(window), window),
             ints(lifted_axes(problem.pad_before, 0), "pads"),
             ints(lifted_axes(problem.stride, 1), "strides"),
         )
@@ -55,21 +56,20 @@ class PoolDescriptors:
 class Pooling:
     """The algorithms and the calls for one problem."""
 
-    def __init__(self, device: Device, problem: PoolProblem | AdaptivePoolProblem) -> None:
-        self._device = device
-        self._padded = RepaddedPooling.symmetric(problem)
-        self._problem, self._inner = self._padded.problem, self._padded.inner
+    def __init__(self, device: Device, problem: PoolProblem) -> None:
+        require_known(problem.mode, _NAMES)
+        self._device, self._problem = device, problem
         # The gradient of a maximum takes the forward result, which goes in the workspace.
         self._needs_maxima = (problem.mode, problem.direction) == ("max", "bwd")
-        self._excuse = undocumented_pooling(self._inner)
+        self._excuse = undocumented_pooling(self._problem)
 
     def algorithms(self) -> list[Algorithm]:
-        return [self._padded.label(self._algorithm(name)) for name in _NAMES[self._problem.mode]]
+        return [self._algorithm(name) for name in _NAMES[self._problem.mode]]
 
     def prepare(self, name: str) -> Kernel:
         with bad_param_refuses(self._excuse):
-            made = PoolDescriptors(self._device.library, self._inner, name)
-        one, zero = (byref(scalar(value, self._inner.x.dtype)) for value in (1, 0))
+            made = PoolDescriptors(self._device.library, self._problem, name)
+        one, zero = (byref(scalar(value, self._problem.x.dtype)) for value in (1, 0))
 
         def launch(stem: str, *operands: object, result: tuple[object, int]) -> None:
             with bad_param_refuses(self._excuse):
@@ -79,7 +79,7 @@ class Pooling:
 
         def run(call: Any) -> None:
             x, y = (made.x, call.x.data.ptr), (made.y, call.y.data.ptr)
-            if self._inner.direction == "fwd":
+            if self._problem.direction == "fwd":
                 return launch("Forward", *x, result=y)
             forward = y  # An average's gradient does not depend on it.
             if self._needs_maxima:
@@ -87,7 +87,7 @@ class Pooling:
                 launch("Forward", *x, result=forward)
             return launch("Backward", *forward, *y, *x, result=(made.x, call.dx.data.ptr))
 
-        return self._padded.wrap(run, self._device.xp)
+        return run
 
     def _algorithm(self, name: str) -> Algorithm:
         problem = self._problem

@@ -7,14 +7,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from ctypes import byref, c_char_p, c_float, c_int, c_size_t, c_void_p
 from typing import Any
 
+from nvlibs_test.backends.adapter import Adapter, AdapterBackend
+from nvlibs_test.backends.cupy import describe_device
 from nvlibs_test.backends.cutlass.compiler import Compiler
 from nvlibs_test.backends.cutlass.families import FAMILIES, Family
-from nvlibs_test.backends.embedded.on_cupy import describe_device
-from nvlibs_test.backends.emulation import require_one_type
+from nvlibs_test.backends.refusals import require_one_type
 from nvlibs_test.core.arrays import Shape
 from nvlibs_test.core.backend import (
     Algorithm,
-    Backend,
     Kernel,
     KernelError,
     Unavailable,
@@ -22,8 +22,9 @@ from nvlibs_test.core.backend import (
 )
 from nvlibs_test.core.tensor import packed_strides
 from nvlibs_test.ops.conv.call import ConvCall
-from nvlibs_test.ops.conv.problem import DIRECTIONS, ConvProblem
+from nvlibs_test.ops.conv.problem import ConvProblem
 
+_DIRECTIONS = {"fwd": 0, "bwd_data": 1, "bwd_filter": 2}  # As conv.cu numbers them.
 _SLICES = (1, 3)  # Of the reduction. Three leave a remainder on most channel counts.
 _OLDEST_ARCHITECTURE = 80
 _INT_MAX = 2**31 - 1
@@ -40,7 +41,7 @@ class Problem(ctypes.Structure):
     )
 
 
-class CutlassBackend(Backend):
+class CutlassBackend(AdapterBackend):
     """Its options:
 
     include: the include folder of a CUTLASS to test in place of the wheel's.
@@ -59,7 +60,6 @@ class CutlassBackend(Backend):
         cache: str = "",
         target: str = "",
     ) -> None:
-        self._target = target
         if target:
             self.array_module = "numpy"
             self._device = {"device": f"no device (compiled for {target})"}
@@ -70,9 +70,7 @@ class CutlassBackend(Backend):
         if not number or int(number[1]) < _OLDEST_ARCHITECTURE:
             raise Unavailable(f"its kernels need sm_80, sm_90 or later, not {architecture}")
         self._compiler = Compiler(architecture, include, nvcc, cache)
-        self._pool = ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // 2))
-        # A future also keeps a failure, so that nvcc does not fail again for every item.
-        self._libraries: dict[Family, Future[Any]] = {}
+        self.adapters = (Conv(self._compiler, target),)
 
     def environment(self) -> dict[str, Any]:
         return {
@@ -81,6 +79,19 @@ class CutlassBackend(Backend):
             "include": str(self._compiler.include),
             "nvcc": self._compiler.nvcc_version,
         }
+
+
+class Conv(Adapter[ConvProblem]):
+    """Flip, alpha, beta and unequal pads all go to CUTLASS as they are."""
+
+    problem_type = ConvProblem
+    directions = _DIRECTIONS
+
+    def __init__(self, compiler: Compiler, target: str) -> None:
+        self._compiler, self._target = compiler, target
+        self._pool = ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // 2))
+        # A future also keeps a failure, so that nvcc does not fail again for every item.
+        self._libraries: dict[Family, Future[Any]] = {}
 
     def algorithms(self, problem: ConvProblem) -> list[Algorithm]:
         _require_expressible(problem)
@@ -135,7 +146,7 @@ def _require_expressible(problem: ConvProblem) -> None:
         raise Unsupported("the kernels are built for half and float")
     if len(problem.axes) > 2:
         raise Unsupported("the kernels are built for one or two spatial axes")
-    for tensor in (problem.x, problem.w, problem.y):
+    for tensor in problem.tensors.values():
         axes = zip(tensor.shape, tensor.strides, packed_strides(tensor.shape, "NHWC"))
         if any(size > 1 and stride != packed for size, stride, packed in axes):
             raise Unsupported("the kernels need packed NHWC tensors")
@@ -151,7 +162,7 @@ def _struct(p: ConvProblem, slices: int) -> Problem:
         return (height, *values)[-2:]
 
     return Problem(
-        DIRECTIONS.index(p.direction),
+        _DIRECTIONS[p.direction],
         *(p.x.shape[0], *plane(p.x.shape[2:]), p.x.shape[1]),
         *(p.w.shape[0], *plane(p.w.shape[2:]), *plane(p.y.shape[2:])),
         *(*plane(p.pad_before, 0), *plane(p.stride), *plane(p.dilation)),

@@ -39,7 +39,7 @@ def float_epilogue(problem: ConvProblem, activation: Activation) -> bytes:
 
 
 def byte_epilogue(problem: QuantizedConvProblem, q: Quantization) -> bytes:
-    x_flip, w_flip = (128 * (tensor.dtype == INT8) for tensor in (problem.x, problem.w))
+    x_flip, w_flip = (128 if tensor.dtype == INT8 else 0 for tensor in (problem.x, problem.w))
     low, high = (int(step) + q.output_zero_point for step in problem.steps)
     return struct.pack(
         "8i",

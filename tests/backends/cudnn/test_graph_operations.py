@@ -63,7 +63,8 @@ def test_int8_passes(backend, variant):
 def test_pooling_passes_and_only_a_crop_needs_a_copy(backend, variant, direction):
     case = pooling(direction, **(POOL_VARIANTS | COPIED_POOL_VARIANTS)[variant])
     marks = {(tuple(row.emulated), row.guards) for row in passed_rows(backend, case)}
-    assert marks == {(("pads",), False) if "crop" in variant else ((), True)}
+    as_it_is = ("adaptive",) if case.operation == "adaptive_pool" else ()
+    assert marks == {(("pads",), False) if "crop" in variant else (as_it_is, True)}
 
 
 def test_any_window_is_refused_or_right(backend):

@@ -48,7 +48,8 @@ def passed_rows(options, case):
 def test_pooling_passes(options, variant, direction):
     case = pooling(direction, **(POOL_VARIANTS | COPIED_POOL_VARIANTS)[variant])
     marks = {(tuple(row.emulated), row.guards) for row in passed_rows(options, case)}
-    assert marks == {(("pads",), False) if variant in COPIED_POOL_VARIANTS else ((), True)}
+    as_it_is = ("adaptive",) if case.operation == "adaptive_pool" else ()
+    assert marks == {(("pads",), False) if variant in COPIED_POOL_VARIANTS else (as_it_is, True)}
 
 
 @pytest.mark.parametrize("variant", FUSED_VARIANTS)

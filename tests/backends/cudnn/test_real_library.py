@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import dataclasses
 import re
 from ctypes import byref, c_double, c_int, c_size_t
 
@@ -19,11 +20,11 @@ from nvlibs_test.backends.cudnn.descriptors import (
     ints,
     tensor_descriptor,
 )
+from nvlibs_test.backends.cudnn.dialects import LEGACY, require_no_dilation
 from nvlibs_test.backends.cudnn.fusion import ACTIVATIONS, activation_descriptor, bias_layout
 from nvlibs_test.backends.cudnn.library import SIGNATURES
-from nvlibs_test.backends.cudnn.padding import Repadded
-from nvlibs_test.backends.cudnn.pool_padding import RepaddedPooling
 from nvlibs_test.backends.cudnn.pooling import MODES, PoolDescriptors
+from nvlibs_test.backends.lowering.lower import lower
 from nvlibs_test.backends.registry import has_nvidia_gpu, start_backend
 from nvlibs_test.cases.loader import load_file, suite_path
 from nvlibs_test.core.backend import Unsupported
@@ -44,6 +45,11 @@ from tests.support.cudnn_problems import (
 )
 
 pytestmark = pytest.mark.needs("nvidia.cudnn")
+
+
+def restated(case):
+    """The problem that the legacy calls get."""
+    return lower(case, dataclasses.replace(LEGACY, adaptive=False)).problem
 
 
 def test_signatures_match_the_headers(real_library):
@@ -90,7 +96,7 @@ def test_version_is_the_headers(real_library, tmp_path):
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_descriptors_read_back_as_the_problem(real_library, variant):
-    inner = Repadded.symmetric(problem(**VARIANTS[variant], math_type="FMA_MATH")).inner
+    inner = restated(problem(**VARIANTS[variant], math_type="FMA_MATH"))
     made = ConvDescriptors(real_library, inner)  # Raises if cuDNN sizes the output differently.
     dll = ctypes.CDLL(real_library.path)
     for name, getter in (("x", "Tensor"), ("w", "Filter"), ("y", "Tensor")):
@@ -119,7 +125,7 @@ def nbytes(library, kind, descriptor):
 
 @pytest.mark.parametrize("variant", INTEGER_VARIANTS)
 def test_integer_descriptors_read_back_as_the_problem(real_library, variant):
-    inner = Repadded.symmetric(integer(**INTEGER_VARIANTS[variant]).conv).inner
+    inner = restated(integer(**INTEGER_VARIANTS[variant]).conv)
     made = ConvDescriptors(real_library, inner)
     for name, kind in (("x", "Tensor"), ("w", "Filter"), ("y", "Tensor")):
         assert nbytes(real_library, kind, made.tensors[name]) == getattr(inner, name).nbytes
@@ -147,9 +153,7 @@ def test_fused_descriptors_read_back_as_the_problem(real_library, variant):
 
 @pytest.mark.parametrize("variant", POOL_VARIANTS | COPIED_POOL_VARIANTS)
 def test_pooling_descriptors_read_back_as_the_problem(real_library, variant):
-    inner = RepaddedPooling.symmetric(
-        pooling(**(POOL_VARIANTS | COPIED_POOL_VARIANTS)[variant])
-    ).inner
+    inner = restated(pooling(**(POOL_VARIANTS | COPIED_POOL_VARIANTS)[variant]))
     for name, flag in (("POOLING_MAX", 0), ("POOLING_MAX_DETERMINISTIC_PROPAGATE_NAN", 1)):
         made = PoolDescriptors(real_library, inner, name)  # Raises on another output size.
         mode, nan, axes = c_int(), c_int(), c_int()
@@ -170,9 +174,12 @@ def test_cudnn_agrees_with_every_output_size_of_a_suite(real_library, suite):
     for each in problems:
         with contextlib.suppress(Unsupported):
             if each.operation.endswith("pool"):
-                PoolDescriptors(real_library, RepaddedPooling.symmetric(each).inner, "POOLING_MAX")
+                if not (sliding := getattr(each, "sliding", each)):
+                    continue
+                require_no_dilation(sliding)
+                PoolDescriptors(real_library, restated(sliding), "POOLING_MAX")
             else:
-                ConvDescriptors(real_library, Repadded.symmetric(getattr(each, "conv", each)).inner)
+                ConvDescriptors(real_library, restated(getattr(each, "conv", each)))
             described += 1
     assert described > len(problems) / 2
 

@@ -6,7 +6,7 @@ from nvlibs_test.backends.cutlass.compiler import Compiler
 from nvlibs_test.backends.registry import start_backend
 from nvlibs_test.core.backend import KernelError
 from nvlibs_test.core.errors import BadInput
-from tests.backends.cutlass.test_kernels import problem
+from tests.support.cutlass_problems import problem
 
 NVCC = """#!/bin/sh
 cd "$(dirname "$0")"

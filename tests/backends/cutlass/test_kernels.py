@@ -12,8 +12,8 @@ from nvlibs_test.backends.cutlass.families import FAMILIES
 from nvlibs_test.backends.registry import has_nvidia_gpu
 from nvlibs_test.cases.loader import load_file, suite_path
 from nvlibs_test.core.element_types import BFLOAT16, FLOAT, HALF
-from nvlibs_test.core.tensor import Tensor
-from nvlibs_test.ops.conv.problem import DIRECTIONS, ConvProblem
+from nvlibs_test.ops.conv.problem import DIRECTIONS
+from tests.support.cutlass_problems import problem
 from tests.support.running import check
 
 pytestmark = pytest.mark.needs("cutlass_library")
@@ -24,11 +24,6 @@ GEOMETRIES = [
     {"pad": (0, 2), "pad_after": (-1, 2), "dilation": (2, 1), "beta": 1},
     {"x": (2, 8, 19), "w": (24, 8, 4), "pad": (3,), "stride": (2,), "flip": True},
 ]
-
-
-def problem(direction="fwd", dtype=HALF, x=(2, 8, 9, 11), w=(24, 8, 3, 4), layout="NHWC", **more):
-    x, w = Tensor.build(x, dtype, layout), Tensor.build(w, dtype, "NHWC")
-    return ConvProblem.build(x, w, direction, y_layout="NHWC", **more)
 
 
 def usable(backend, problem):

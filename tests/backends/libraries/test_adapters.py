@@ -62,7 +62,8 @@ def test_ordinary_cases_pass_and_only_what_the_library_lacks_is_declined(tmp_pat
 def test_verdicts_agree_with_the_library_alone(tmp_path, backend):
     """Some faults need an instruction set, so this does not require that they show."""
     flags = [f"--proto_path={HERE}/faults.textproto", f"--gtest_filter=faults/{backend}.*"]
-    flags += ["--nv_timeout=3"] * (backend in ("jax", "litert"))
+    if backend in ("jax", "litert"):
+        flags.append("--nv_timeout=3")
     rows = run_pytest(tmp_path, *flags, f"--nv_backend={backend}").rows
     assert not any("partial_sums" in row.get("numerics", ()) for row in rows)
     ours = {}
@@ -111,7 +112,7 @@ def test_a_missing_device_is_an_error(tmp_path, backend, option, cause):
 def test_a_provider_that_is_listed_but_does_not_load_is_an_error(tmp_path):
     """As with onnxruntime-gpu where the CUDA libraries are missing."""
     (tmp_path / "listed.py").write_text(
-        "from nvlibs_test.backends.onnx_runtime import OnnxRuntimeBackend, ort\n"
+        "from nvlibs_test.backends.onnxruntime import OnnxRuntimeBackend, ort\n"
         "ort.get_available_providers = lambda: ['CUDAExecutionProvider']\n"
     )
     flags = ["--nv_backend=listed.py:OnnxRuntimeBackend", "--nv_option=provider=cuda"]
@@ -121,15 +122,15 @@ def test_a_provider_that_is_listed_but_does_not_load_is_an_error(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("adapter", "library", "variable"),
+    ("library", "variable"),
     [
-        ("onnx_runtime", "onnxruntime", "ORT_DISABLE_TELEMETRY"),
-        ("open_vino", "openvino", "OPENVINO_TELEMETRY_OPTOUT"),
+        ("onnxruntime", "ORT_DISABLE_TELEMETRY"),
+        ("openvino", "OPENVINO_TELEMETRY_OPTOUT"),
     ],
 )
-def test_telemetry_is_off_before_the_library_loads(tmp_path, adapter, library, variable):
+def test_telemetry_is_off_before_the_library_loads(tmp_path, library, variable):
     (tmp_path / f"{library}.py").write_text(f"import os; exit('is ' + os.environ['{variable}'])")
-    run = run_python(tmp_path, "-c", f"import nvlibs_test.backends.{adapter}", env={variable: "0"})
+    run = run_python(tmp_path, "-c", f"import nvlibs_test.backends.{library}", env={variable: "0"})
     assert run.output == "is 1\n"
 
 

@@ -9,7 +9,7 @@ from nvlibs_test.core.backend import Unavailable
 from nvlibs_test.core.element_types import BFLOAT16, DOUBLE, FLOAT, HALF, INT8, INT32, UINT8
 from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
 from nvlibs_test.ops.quantized_conv.problem import Quantization, QuantizedConvProblem
-from tests.backends.opencl.problems import depthwise
+from tests.support.opencl_problems import depthwise
 from tests.support.running import check, run_pytest
 
 pytestmark = pytest.mark.needs("pyopencl")

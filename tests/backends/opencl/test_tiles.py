@@ -6,7 +6,7 @@ import pytest
 
 from nvlibs_test.backends.opencl.tiles import TARGETS, default_tile, legal_tiles
 from nvlibs_test.core.element_types import FLOAT, HALF, UINT8
-from tests.backends.opencl.problems import depthwise
+from tests.support.opencl_problems import depthwise
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from nvlibs_test.backends.embedded.backend import NumpyBackend
+from nvlibs_test.backends.numpy.backend import NumpyBackend
 from nvlibs_test.core.element_types import INT8
 from nvlibs_test.core.emulation import padded
 from nvlibs_test.core.tensor import Tensor

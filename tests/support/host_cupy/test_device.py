@@ -5,7 +5,7 @@ import time
 import numpy as np
 import pytest
 
-from nvlibs_test.backends.embedded.on_cupy import describe_device
+from nvlibs_test.backends.cupy import describe_device
 from tests.support import standins
 from tests.support.host_cupy.loader import CUPY_RELEASE, DIRTY_BYTE
 from tests.support.running import ROOT, run_python

@@ -1,0 +1,110 @@
+"""What a built-in back end is made of: one adapter for each operation of its library."""
+
+import abc
+import dataclasses
+import importlib
+from collections.abc import Collection, Sequence
+from typing import Any, Generic, TypeVar
+
+from nvlibs_test.backends.lowering.dialect import AS_STATED, Dialect
+from nvlibs_test.backends.lowering.lower import lower
+from nvlibs_test.backends.refusals import NO_SLIDING_WINDOW, require_known
+from nvlibs_test.core.backend import Algorithm, Backend, Kernel, Unsupported
+from nvlibs_test.core.problem import Problem
+from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
+from nvlibs_test.ops.pool.problem import PoolProblem
+
+P = TypeVar("P", bound=Problem)
+
+
+class Adapter(abc.ABC, Generic[P]):
+    """One operation of one library. Any method may raise Unsupported.
+
+    The two dialect methods get the case's problem. The others get it restated in that dialect.
+    If that makes it another operation, as an adaptive pooling may become a sliding one, it goes
+    to that operation's adapter.
+    """
+
+    problem_type: type[P]
+    #: Those that the adapter was written for. Any other is refused before it gets here.
+    directions: Collection[str] = ("fwd",)
+
+    def dialect(self, problem: P) -> Dialect:
+        """What the library's call can state."""
+        return AS_STATED
+
+    def algorithm_dialect(self, problem: P, algorithm: Algorithm) -> Dialect:
+        """Override this if some algorithm goes through a call that takes other things."""
+        return self.dialect(problem)
+
+    @abc.abstractmethod
+    def algorithms(self, problem: P) -> Sequence[Algorithm]:
+        """The default first. What `lower` emulates is added to each one's `emulated`."""
+
+    def unlisted(self, problem: P, name: str) -> Algorithm | None:
+        """As `Backend.unlisted`."""
+        return None
+
+    @abc.abstractmethod
+    def prepare(self, problem: P, algorithm: Algorithm) -> Kernel:
+        """The kernel returns the library's result, or None if it has written the call's own."""
+
+
+class AdaptiveAsSliding(Adapter[AdaptivePoolProblem]):
+    """For a library with no adaptive pooling. What one window can do goes to `pool`."""
+
+    problem_type = AdaptivePoolProblem
+
+    def __init__(self, pool: Adapter[PoolProblem], refusal: str = NO_SLIDING_WINDOW) -> None:
+        self._pool, self._refusal = pool, refusal
+        self.directions = pool.directions
+
+    def dialect(self, problem: AdaptivePoolProblem) -> Dialect:
+        if problem.sliding is None:
+            return AS_STATED
+        return dataclasses.replace(self._pool.dialect(problem.sliding), adaptive=False)
+
+    def algorithms(self, problem: AdaptivePoolProblem) -> Sequence[Algorithm]:
+        raise Unsupported(self._refusal)
+
+    def prepare(self, problem: AdaptivePoolProblem, algorithm: Algorithm) -> Kernel:
+        raise Unsupported(self._refusal)
+
+
+class AdapterBackend(Backend):
+    """A subclass sets `adapters`, in its body or in `__init__`."""
+
+    adapters: Sequence[Adapter[Any]]
+
+    @property
+    def operations(self) -> Collection[str]:  # type: ignore[override]
+        return tuple(adapter.problem_type.operation for adapter in self.adapters)
+
+    def algorithms(self, problem: Problem) -> Sequence[Algorithm]:
+        adapter = self._adapter(problem)
+        dialect = adapter.dialect(problem)
+        usual = lower(problem, dialect)
+        labelled = []
+        for algorithm in self._adapter(usual.problem).algorithms(usual.problem):
+            own = adapter.algorithm_dialect(problem, algorithm)
+            lowered = usual if own == dialect else lower(problem, own)
+            labelled.append(lowered.label(algorithm))
+        return labelled
+
+    def unlisted(self, problem: Problem, name: str) -> Algorithm | None:
+        lowered = lower(problem, self._adapter(problem).dialect(problem))
+        algorithm = self._adapter(lowered.problem).unlisted(lowered.problem, name)
+        return lowered.label(algorithm) if algorithm else None
+
+    def prepare(self, problem: Problem, algorithm: Algorithm) -> Kernel:
+        lowered = lower(problem, self._adapter(problem).algorithm_dialect(problem, algorithm))
+        kernel = self._adapter(lowered.problem).prepare(lowered.problem, algorithm)
+        xp = self.array_module
+        return lowered.wrap(kernel, importlib.import_module(xp) if isinstance(xp, str) else xp)
+
+    def _adapter(self, problem: Problem) -> Adapter[Any]:
+        for adapter in self.adapters:
+            if adapter.problem_type.operation == problem.operation:
+                require_known(problem.direction, adapter.directions)
+                return adapter
+        raise Unsupported(f"the back end has no {problem.operation} operation")

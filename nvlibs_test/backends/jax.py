@@ -1,0 +1,282 @@
+"""JAX, and so XLA, on the CPU or on a CUDA device."""
+
+import dataclasses
+import functools
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import numpy as np
+from jax import lax
+from jax import numpy as jnp
+
+from nvlibs_test.backends.adapter import Adapter, AdapterBackend, AdaptiveAsSliding, P
+from nvlibs_test.backends.ceil_mode import least_trailing_pad, needs_ceil_mode
+from nvlibs_test.backends.hidden_engine import cudnn_algorithm
+from nvlibs_test.backends.lowering.dialect import Dialect
+from nvlibs_test.backends.programs import (
+    as_kernel,
+    memory_order,
+    memory_shape,
+    packed,
+)
+from nvlibs_test.backends.refusals import require_known, require_one_type
+from nvlibs_test.core.arrays import Array, Shape
+from nvlibs_test.core.backend import (
+    Algorithm,
+    DeviceLost,
+    Kernel,
+    Numerics,
+    Unavailable,
+    Unsupported,
+)
+from nvlibs_test.core.element_types import DOUBLE, FLOAT, INT32
+from nvlibs_test.core.emulation import CEIL_MODE, DIVISOR
+from nvlibs_test.core.problem import Problem
+from nvlibs_test.core.tensor import Tensor
+from nvlibs_test.core.window import Padding
+from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.fused_conv.problem import ConvWithEpilogue, FusedConvProblem
+from nvlibs_test.ops.pool.problem import PoolProblem
+from nvlibs_test.ops.quantized_conv.problem import QuantizedConvProblem
+
+_RULES: tuple[Padding, ...] = ("VALID", "SAME", "SAME_LOWER")
+# What `jnp.clip` takes for each activation.
+_CLIPS = {"NO_ACTIVATION": (None, None), "RELU": (0, None), "RELU6": (0, 6)}
+
+
+class _Reduction(NamedTuple):
+    start: float
+    combine: Any
+    divides: bool
+
+
+_REDUCTIONS = {
+    "max": _Reduction(-np.inf, lax.max, divides=False),
+    "avg_include_pad": _Reduction(0.0, lax.add, divides=True),
+    "avg_exclude_pad": _Reduction(0.0, lax.add, divides=True),
+}
+# From a problem and its operands, with their axes in memory order, to the result. JAX traces it.
+_Compute: TypeAlias = Callable[[Any, Mapping[str, Any]], Any]
+
+
+class JaxBackend(AdapterBackend):
+    """`lax.conv_general_dilated` and `lax.reduce_window`, and their gradients, under `jit`."""
+
+    def __init__(self, threads: int = 1, device: str = "cpu", cuda_device: int = 0) -> None:
+        if device not in ("cpu", "cuda"):
+            raise Unavailable(f"device must be cpu or cuda, not {device}")
+        os.environ["PJRT_NPROC"] = str(threads)  # Sizes the thread pool when the client starts.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        jax.config.update("jax_enable_x64", True)
+        try:
+            self._device = jax.devices(device)[cuda_device if device == "cuda" else 0]
+        except (RuntimeError, IndexError) as error:
+            raise Unavailable(f"jax {jax.__version__} finds no such device: {error}") from error
+        self._threads = threads
+        compiler = _Compiler(self._device, cuda=device == "cuda")
+        self.adapters = (
+            Conv(compiler),
+            FusedConv(compiler),
+            QuantizedConv(compiler),
+            Pool(compiler),
+            AdaptiveAsSliding(Pool(compiler)),
+        )
+
+    def environment(self) -> dict[str, Any]:
+        device = self._device.device_kind
+        return {"version": jax.__version__, "device": device, "threads": self._threads}
+
+
+class _Compiler:
+    def __init__(self, device: Any, cuda: bool) -> None:
+        self._device, self.cuda = device, cuda
+        self._compiled = functools.lru_cache(maxsize=1)(self._compile)  # Serves both passes.
+
+    def kernel(self, compute: _Compute, problem: Problem) -> Kernel:
+        compiled = self._compiled(compute, problem)
+
+        def run(operands: Mapping[str, Array]) -> Array:
+            try:
+                return np.asarray(compiled(jax.device_put(operands, self._device)))
+            except jax.errors.JaxRuntimeError as error:
+                if "RESOURCE_EXHAUSTED" in str(error):
+                    raise MemoryError(str(error)) from error
+                if "CUDA_ERROR" in str(error):
+                    raise DeviceLost(str(error)) from error
+                raise
+
+        return as_kernel(problem, run)
+
+    def _compile(self, compute: _Compute, problem: Problem) -> Any:
+        place = jax.sharding.SingleDeviceSharding(self._device)
+        operands = {
+            name: jax.ShapeDtypeStruct(memory_shape(tensor), tensor.dtype, sharding=place)
+            for name, tensor in problem.operands.items()
+        }
+        try:
+            return jax.jit(functools.partial(compute, problem)).lower(operands).compile()
+        except NotImplementedError as error:
+            raise Unsupported(str(error)) from error
+        except jax.errors.JaxRuntimeError as error:
+            if str(error).startswith("UNIMPLEMENTED"):
+                raise Unsupported(str(error)) from error
+            raise
+
+
+class _JaxAdapter(Adapter[P]):
+    def __init__(self, compiler: _Compiler) -> None:
+        self._compiler = compiler
+        self._default = Algorithm("default", Numerics(deterministic=not compiler.cuda))
+
+    def _float_algorithms(self, conv: ConvProblem) -> list[Algorithm]:
+        require_one_type(conv)
+        if self._compiler.cuda:  # XLA tries all of cuDNN's engines and keeps the fastest.
+            return [cudnn_algorithm("default", conv)]
+        return [self._default]
+
+
+class Conv(_JaxAdapter[ConvProblem]):
+    problem_type = ConvProblem
+    directions = ("fwd", "bwd_data", "bwd_filter")
+
+    def dialect(self, problem: ConvProblem) -> Dialect:
+        return _conv_dialect(problem)
+
+    def algorithms(self, problem: ConvProblem) -> list[Algorithm]:
+        return self._float_algorithms(problem)
+
+    def prepare(self, problem: ConvProblem, algorithm: Algorithm) -> Kernel:
+        return self._compiler.kernel(_CONVOLUTIONS[problem.direction], problem)
+
+
+class FusedConv(_JaxAdapter[FusedConvProblem]):
+    problem_type = FusedConvProblem
+
+    def dialect(self, problem: FusedConvProblem) -> Dialect:
+        return _conv_dialect(problem.conv)
+
+    def algorithms(self, problem: FusedConvProblem) -> list[Algorithm]:
+        require_known(problem.activation, _CLIPS)
+        return self._float_algorithms(problem.conv)
+
+    def prepare(self, problem: FusedConvProblem, algorithm: Algorithm) -> Kernel:
+        return self._compiler.kernel(_with_epilogue, problem)
+
+
+class QuantizedConv(_JaxAdapter[QuantizedConvProblem]):
+    problem_type = QuantizedConvProblem
+
+    def dialect(self, problem: QuantizedConvProblem) -> Dialect:
+        return _conv_dialect(problem.conv)
+
+    def algorithms(self, problem: QuantizedConvProblem) -> list[Algorithm]:
+        require_known(problem.activation, _CLIPS)
+        if problem.y.dtype != INT32 or any(problem.zero_points):
+            raise Unsupported("jax has no zero points and no requantization")
+        if problem.x.dtype != problem.w.dtype:
+            raise Unsupported("jax needs one type for the input and the filter")
+        return [self._default]
+
+    def prepare(self, problem: QuantizedConvProblem, algorithm: Algorithm) -> Kernel:
+        return self._compiler.kernel(_with_epilogue, problem)
+
+
+class Pool(_JaxAdapter[PoolProblem]):
+    """JAX has no ceil mode and no average. Both are traced into the program, for its gradient."""
+
+    problem_type = PoolProblem
+    directions = ("fwd", "bwd")
+
+    def dialect(self, problem: PoolProblem) -> Dialect:
+        rules = () if problem.ceil_mode else _RULES
+        return Dialect("non_negative", rules, dict.fromkeys("xy", packed(problem.x)))
+
+    def algorithms(self, problem: PoolProblem) -> list[Algorithm]:
+        require_known(problem.mode, _REDUCTIONS)
+        emulated = []
+        if needs_ceil_mode(problem):
+            emulated.append(CEIL_MODE)
+        if _REDUCTIONS[problem.mode].divides:
+            emulated.append(DIVISOR)
+        return [dataclasses.replace(self._default, emulated=tuple(emulated))]
+
+    def prepare(self, problem: PoolProblem, algorithm: Algorithm) -> Kernel:
+        return self._compiler.kernel(_POOLINGS[problem.direction], problem)
+
+
+def _conv_dialect(problem: ConvProblem) -> Dialect:
+    return Dialect("any", _RULES, {name: packed(t) for name, t in problem.tensors.items()})
+
+
+_CONVOLUTIONS: dict[str, _Compute] = {
+    "fwd": lambda p, given: _convolve(p, given["x"], given["w"]),
+    "bwd_data": lambda p, given: _transposed(
+        lambda x: _convolve(p, x, given["w"]), p.x, given["y"]
+    ),
+    "bwd_filter": lambda p, given: _transposed(
+        lambda w: _convolve(p, given["x"], w), p.w, given["y"]
+    ),
+}
+_POOLINGS: dict[str, _Compute] = {
+    "fwd": lambda p, given: _pool(p, given["x"]),
+    "bwd": lambda p, given: jax.vjp(functools.partial(_pool, p), given["x"])[1](given["y"])[0],
+}
+
+
+def _with_epilogue(problem: ConvWithEpilogue, operands: Mapping[str, Any]) -> Any:
+    y = _convolve(problem.conv, operands["x"], operands["w"])
+    if problem.bias:
+        y += operands["bias"].transpose(memory_order(problem.y))
+    return jnp.clip(y, *_CLIPS[problem.activation])
+
+
+def _transposed(linear: Callable[[Any], Any], argument: Tensor, gradient: Any) -> Any:
+    spec = jax.ShapeDtypeStruct(memory_shape(argument), argument.dtype)
+    return jax.linear_transpose(linear, spec)(gradient)[0]
+
+
+def _convolve(p: ConvProblem, x: Any, w: Any) -> Any:
+    places = (tuple(np.argsort(memory_order(tensor)).tolist()) for tensor in (p.x, p.w, p.y))
+    return lax.conv_general_dilated(
+        x,
+        w,
+        p.stride,
+        list(zip(p.pad_before, p.pad_after)) if p.padding == "EXPLICIT" else p.padding,
+        rhs_dilation=p.dilation,
+        dimension_numbers=lax.ConvDimensionNumbers(*places),
+        feature_group_count=p.groups,
+        precision="highest" if p.math_type == "FMA_MATH" else None,
+        preferred_element_type=p.y.dtype,
+    )
+
+
+def _pool(p: PoolProblem, x: Any) -> Any:
+    def placed(values: Sequence[Any], outer: Any) -> tuple[Any, ...]:
+        return tuple((outer, outer, *values)[axis] for axis in memory_order(p.x))
+
+    pads = placed([*zip(p.pad_before, _trailing_pads(p))], (0, 0))
+    reduce = functools.partial(
+        lax.reduce_window,
+        window_dimensions=placed(p.window, 1),
+        window_strides=placed(p.stride, 1),
+        padding=pads if p.padding == "EXPLICIT" else p.padding,
+        window_dilation=placed(p.dilation, 1),
+    )
+    reduction = _REDUCTIONS[p.mode]
+    y = reduce(x, reduction.start, reduction.combine)
+    if not reduction.divides:
+        return y
+    # JAX has the windowed sum but no average, so only the division is ours.
+    wide = DOUBLE if p.x.dtype == DOUBLE else FLOAT
+    divisor = math.prod(np.ix_([1], [1], *(bins.divisor for bins in p.bins)), start=np.ones(1))
+    return (y.astype(wide) / divisor.transpose(memory_order(p.x)).astype(wide)).astype(x.dtype)
+
+
+def _trailing_pads(p: PoolProblem) -> Shape:
+    """Those that stand in for ceil mode, which JAX lacks."""
+    if not needs_ceil_mode(p):
+        return p.pad_after
+    return tuple(map(least_trailing_pad, p.axes, p.y.shape[2:]))

@@ -1,0 +1,279 @@
+"""LiteRT's interpreter on a one-operator model, with its kernel sets as algorithms."""
+
+import abc
+import importlib.metadata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+from nvlibs_test.backends.adapter import Adapter, AdapterBackend, AdaptiveAsSliding, P
+from nvlibs_test.backends.ceil_mode import needs_ceil_mode
+from nvlibs_test.backends.lowering.dialect import Dialect
+from nvlibs_test.backends.programs import (
+    Program,
+    as_kernel,
+    memory_shape,
+    with_constant_weights,
+)
+from nvlibs_test.backends.refusals import require_known, require_one_type
+from nvlibs_test.core.arrays import Array
+from nvlibs_test.core.backend import Algorithm, Kernel, Numerics, Requantization, Unsupported
+from nvlibs_test.core.element_types import FLOAT, INT8, INT32, UINT8, DType
+from nvlibs_test.core.problem import Problem
+from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
+from nvlibs_test.ops.pool.problem import PoolProblem
+from nvlibs_test.ops.quantized_conv.problem import Quantization, QuantizedConvProblem
+
+_KERNEL_SETS: dict[str, tuple[Any, Requantization | None]] = {
+    "xnnpack": (OpResolverType.BUILTIN, "once_float32"),
+    "builtin": (OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES, None),
+    "reference": (OpResolverType.BUILTIN_REF, "two_step_float64"),
+}
+_ACTIVATIONS = {"NO_ACTIVATION": "NONE", "RELU": "RELU", "RELU6": "RELU6"}
+_POOLS = {
+    "max": "MAX_POOL_2D",
+    "avg_include_pad": "AVERAGE_POOL_2D",
+    "avg_exclude_pad": "AVERAGE_POOL_2D",
+}
+
+
+class LiteRtBackend(AdapterBackend):
+    def __init__(self, threads: int = 1) -> None:
+        self._threads = threads
+        self.adapters = (
+            Conv(threads),
+            FusedConv(threads),
+            QuantizedConv(threads),
+            Pool(threads),
+            AdaptiveAsSliding(Pool(threads)),
+        )
+
+    def environment(self) -> dict[str, Any]:
+        version = importlib.metadata.version("ai-edge-litert")
+        return {"version": version, "device": "cpu", "threads": self._threads}
+
+
+@dataclass(frozen=True)
+class _Operator:
+    name: str
+    options: str  # The name of its table of options.
+    fields: Mapping[str, Any]
+    inputs: Sequence[str] = ("x",)
+    filter_order: Sequence[int] = field(default=())  # Its filter's axes, from K, spatial, C.
+    quantization: Quantization | None = None
+
+
+class _OperatorAdapter(Adapter[P]):
+    """Runs a model of one operator on each set of kernels."""
+
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
+
+    @abc.abstractmethod
+    def _operator(self, problem: P) -> _Operator:
+        """Raises Unsupported."""
+
+    def dialect(self, problem: P) -> Dialect:
+        return Dialect("none", ("VALID", "SAME"), dict.fromkeys("xwy", "NHWC"), one_axis=False)
+
+    def algorithms(self, problem: P) -> Sequence[Algorithm]:
+        quantized = self._operator(problem).quantization is not None
+        return [
+            Algorithm(
+                name, Numerics(deterministic=True, requantization=rule if quantized else None)
+            )
+            for name, (_, rule) in _KERNEL_SETS.items()
+        ]
+
+    def prepare(self, problem: P, algorithm: Algorithm) -> Kernel:
+        operator = self._operator(problem)
+
+        def build(constants: Mapping[str, Array]) -> Program:
+            interpreter = Interpreter(
+                model_content=_model(problem, operator, constants),
+                num_threads=self._threads,
+                experimental_op_resolver_type=_KERNEL_SETS[algorithm.name][0],
+            )
+            interpreter.allocate_tensors()
+            # An operator that XNNPACK declines goes to the built-in kernel without a word.
+            delegated = interpreter._get_ops_details()[-1]["op_name"] == "DELEGATE"
+            if algorithm.name == "xnnpack" and not delegated:
+                raise Unsupported("XNNPACK does not take this operator over")
+            (source,), (result,) = interpreter.get_input_details(), interpreter.get_output_details()
+
+            def run(operands: Mapping[str, Array]) -> Array:
+                interpreter.set_tensor(source["index"], *operands.values())
+                interpreter.invoke()
+                return interpreter.get_tensor(result["index"])
+
+            return run
+
+        return as_kernel(problem, with_constant_weights(problem, build))
+
+
+class Conv(_OperatorAdapter[ConvProblem]):
+    problem_type = ConvProblem
+    directions = ("fwd", "bwd_data", "bwd_filter")
+
+    def _operator(self, problem: ConvProblem) -> _Operator:
+        _require_float32(problem.x.dtype)
+        require_one_type(problem)
+        return _conv(problem, _window_fields(problem))
+
+
+class FusedConv(_OperatorAdapter[FusedConvProblem]):
+    problem_type = FusedConvProblem
+
+    def _operator(self, problem: FusedConvProblem) -> _Operator:
+        _require_float32(problem.x.dtype)
+        require_one_type(problem.conv)
+        return _conv(problem.conv, _window_fields(problem.conv, problem.activation))
+
+
+class QuantizedConv(_OperatorAdapter[QuantizedConvProblem]):
+    problem_type = QuantizedConvProblem
+
+    def _operator(self, problem: QuantizedConvProblem) -> _Operator:
+        _require_scheme(problem)
+        operator = _conv(problem.conv, _window_fields(problem.conv, problem.activation))
+        return replace(operator, quantization=problem.quantization or Quantization())
+
+
+class Pool(_OperatorAdapter[PoolProblem]):
+    problem_type = PoolProblem
+    directions = ("fwd", "bwd")
+
+    def _operator(self, problem: PoolProblem) -> _Operator:
+        require_known(problem.mode, _POOLS)
+        _require_float32(problem.x.dtype)
+        return _pool(problem, _window_fields(problem))
+
+
+def _require_float32(dtype: DType) -> None:
+    if dtype != FLOAT:
+        raise Unsupported("LiteRT's floating-point kernels take float32")
+
+
+def _window_fields(
+    p: ConvProblem | PoolProblem, activation: str = "NO_ACTIVATION"
+) -> dict[str, Any]:
+    """The options that all the operators have."""
+    require_known(activation, _ACTIVATIONS)
+    return {
+        "padding": schema.Padding.SAME if p.padding == "SAME" else schema.Padding.VALID,
+        "fusedActivationFunction": getattr(schema.ActivationFunctionType, _ACTIVATIONS[activation]),
+        **{f"stride{axis}": step for axis, step in zip("WHD", p.stride[::-1])},
+    }
+
+
+def _require_scheme(problem: QuantizedConvProblem) -> None:
+    q, types = problem.quantization or Quantization(), {problem.w.dtype, problem.y.dtype}
+    if types != {problem.x.dtype} or len(problem.x.shape) > 4:
+        raise Unsupported("LiteRT's quantized convolution is 2-D, and all int8 or all uint8")
+    if q.filter_zero_point if types == {INT8} else q.per_channel:
+        raise Unsupported("LiteRT's int8 filters have no zero point, and its uint8 ones one scale")
+
+
+def _conv(p: ConvProblem, fields: dict[str, Any]) -> _Operator:
+    gaps = {f"dilation{axis}Factor": gap for axis, gap in zip("WHD", p.dilation[::-1])}
+    forward, inputs = p.direction == "fwd", ("x", "w", "bias")
+    if p.direction == "bwd_filter":
+        raise Unsupported("LiteRT has no filter gradient")
+    if p.groups > 1 and (not forward or len(p.stride) == 3):
+        raise Unsupported("LiteRT has groups only in its forward 2-D convolution")
+    if len(p.stride) == 3:
+        name, inputs = ("CONV_3D", inputs) if forward else ("CONV_3D_TRANSPOSE", ("size", "w", "y"))
+        return _Operator(name, "Conv3DOptions", fields | gaps, inputs, (1, 2, 3, 4, 0))
+    if not forward:
+        if max(p.dilation) > 1:
+            raise Unsupported("LiteRT's TRANSPOSE_CONV has no dilation")
+        inputs = ("size", "w", "y")
+        return _Operator("TRANSPOSE_CONV", "TransposeConvOptions", fields, inputs, (3, 1, 2, 0))
+    if p.groups > 1 and p.w.shape[1] == 1:
+        fields |= {**gaps, "depthMultiplier": p.w.shape[0] // p.groups}
+        return _Operator(
+            "DEPTHWISE_CONV_2D", "DepthwiseConv2DOptions", fields, inputs, (3, 1, 2, 0)
+        )
+    return _Operator("CONV_2D", "Conv2DOptions", fields | gaps, inputs, (0, 1, 2, 3))
+
+
+def _pool(p: PoolProblem, fields: dict[str, Any]) -> _Operator:
+    if p.direction != "fwd" or len(p.window) == 3 or max(p.dilation) > 1 or needs_ceil_mode(p):
+        raise Unsupported("LiteRT's pooling is 2-D and forward, without dilation or ceil mode")
+    if p.mode == "avg_include_pad" and any(p.pad_after):
+        raise Unsupported("LiteRT's average never counts padding")
+    fields |= {"filterHeight": p.window[0], "filterWidth": p.window[1]}
+    return _Operator(_POOLS[p.mode], "Pool2DOptions", fields)
+
+
+def _model(problem: Problem, operator: _Operator, constants: Mapping[str, Array]) -> bytes:
+    stated = problem.tensors
+    arrays = {"size": np.array(memory_shape(stated["x"]), INT32)}
+    if constants:
+        arrays["w"] = constants["w"].transpose(operator.filter_order)
+        # The 2-D kernels insist on a bias.
+        zeros = np.zeros(stated["y"].shape[1], INT32 if operator.quantization else FLOAT)
+        arrays["bias"] = constants.get("bias", zeros).ravel()
+    names = [*operator.inputs, problem.result_name]
+    tensors, buffers = [], [_table("Buffer")]  # Buffer 0 stands for no data.
+    for name in names:
+        if (array := arrays.get(name)) is None:
+            shape, dtype = memory_shape(stated[name]), stated[name].dtype
+        else:
+            shape, dtype = array.shape, array.dtype
+            buffers.append(_table("Buffer", data=np.frombuffer(array.tobytes(), UINT8)))
+        tensor = _table("Tensor", shape=list(shape), type=_type(dtype), name=name)
+        tensor.buffer = 0 if array is None else len(buffers) - 1
+        if operator.quantization:
+            tensor.quantization = _quantization(operator.quantization, name, operator)
+        tensors.append(tensor)
+    node = _table(
+        "Operator",
+        inputs=list(range(len(names) - 1)),
+        outputs=[len(names) - 1],
+        builtinOptionsType=getattr(schema.BuiltinOptions, operator.options),
+        builtinOptions=_table(operator.options, **operator.fields),
+    )
+    source = [index for index in node.inputs if names[index] not in arrays]
+    graph = _table(
+        "SubGraph", tensors=tensors, inputs=source, outputs=node.outputs, operators=[node]
+    )
+    number = getattr(schema.BuiltinOperator, operator.name)
+    code = _table("OperatorCode", builtinCode=number, deprecatedBuiltinCode=min(number, 127))
+    model = _table("Model", version=3, operatorCodes=[code], subgraphs=[graph], buffers=buffers)
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
+
+
+def _table(kind: str, /, **fields: Any) -> Any:
+    """A table of the model's schema. In LiteRT 2.0 their constructors take no arguments."""
+    table = getattr(schema, f"{kind}T")()
+    vars(table).update(fields)
+    return table
+
+
+def _type(dtype: DType) -> int:
+    return getattr(schema.TensorType, dtype.name.upper())
+
+
+def _quantization(q: Quantization, name: str, operator: _Operator) -> Any:
+    scales, zero = {
+        "x": ([q.input_scale], q.input_zero_point),
+        "w": (list(q.filter_scale), q.filter_zero_point),
+        "bias": ([q.input_scale * scale for scale in q.filter_scale], 0),
+        "y": ([q.output_scale], q.output_zero_point),
+    }[name]
+    axis = operator.filter_order.index(0) if name == "w" else 0
+    return _table(
+        "QuantizationParameters",
+        scale=scales,
+        zeroPoint=[zero] * len(scales),
+        quantizedDimension=axis,
+    )

@@ -1,0 +1,66 @@
+"""Convolution as a product of spectra. Arrays are laid out as in `direct`."""
+
+import math
+
+from nvlibs_test.backends.numpy.direct import Sweep
+from nvlibs_test.core.arrays import Array, Shape, module_of
+
+
+def transform_size(size: int) -> int:
+    """The next size with no prime factor above 5."""
+    # A power of 30 with this many factors of each is divisible by every such size.
+    return next(n for n in range(size, 2 * size + 1) if pow(30, n.bit_length(), n) == 0)
+
+
+def spectrum_elements(padded: Shape) -> int:
+    """Complex numbers in the spectrum of one channel."""
+    return math.prod(map(transform_size, padded[:-1])) * (transform_size(padded[-1]) // 2 + 1)
+
+
+class Fft:
+    """Circular correlation over the padded input, which is long enough not to wrap round."""
+
+    def __init__(self, sweep: Sweep, padded: Shape) -> None:
+        self._sweep = sweep
+        self._sizes = tuple(map(transform_size, padded))
+        self._filter: Array = None  # Its spectrum, which serves every slice of the batch.
+
+    def forward(self, x: Array, w: Array, y: Array) -> None:
+        product = self._image_spectrum(x, None) @ self._filter_spectrum(w).conj()
+        y += self._image(product, _spaced(self._sweep.outputs, self._sweep.stride))
+
+    def data_gradient(self, x: Array, w: Array, y: Array) -> None:
+        spectrum = self._image_spectrum(y, self._sweep.stride)
+        product = spectrum @ self._filter_spectrum(w).swapaxes(-1, -2)
+        x += self._image(product, tuple(slice(size) for size in x.shape[2:-1]))
+
+    def filter_gradient(self, x: Array, w: Array, y: Array) -> None:
+        spectrum = self._image_spectrum(y, self._sweep.stride)
+        product = self._image_spectrum(x, None).swapaxes(-1, -2) @ spectrum.conj()
+        w += self._inverse(product, _spaced(self._sweep.taps, self._sweep.dilation))
+
+    def _image_spectrum(self, image: Array, steps: Shape | None) -> Array:
+        return self._spectrum(module_of(image).moveaxis(image, 1, -2), steps)
+
+    def _filter_spectrum(self, w: Array) -> Array:
+        if self._filter is None:
+            self._filter = self._spectrum(w, self._sweep.dilation)
+        return self._filter
+
+    def _image(self, spectrum: Array, wanted: tuple[slice, ...]) -> Array:
+        return module_of(spectrum).moveaxis(self._inverse(spectrum, wanted), -2, 1)
+
+    def _spectrum(self, array: Array, steps: Shape | None) -> Array:
+        """Of [group, *spatial, rows, columns], with its elements spread `steps` apart."""
+        xp, rank = module_of(array), len(self._sizes)
+        grid = xp.zeros((len(array), *self._sizes, *array.shape[-2:]), array.dtype)
+        grid[(slice(None), *_spaced(array.shape[1:-2], steps or (1,) * rank))] = array
+        return xp.ascontiguousarray(xp.fft.rfftn(grid, axes=tuple(range(1, 1 + rank))))
+
+    def _inverse(self, spectrum: Array, wanted: tuple[slice, ...]) -> Array:
+        axes = tuple(range(1, 1 + len(self._sizes)))
+        return module_of(spectrum).fft.irfftn(spectrum, self._sizes, axes)[(slice(None), *wanted)]
+
+
+def _spaced(counts: Shape, steps: Shape) -> tuple[slice, ...]:
+    return tuple(slice(0, (count - 1) * step + 1, step) for count, step in zip(counts, steps))

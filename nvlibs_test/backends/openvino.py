@@ -1,0 +1,223 @@
+"""OpenVINO, through its ONNX reader."""
+
+import os
+
+# Importing the library otherwise sends a usage event.
+os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import openvino as ov
+from openvino import opset8
+
+from nvlibs_test.backends import onnx_model
+from nvlibs_test.backends.adapter import Adapter, AdapterBackend, P
+from nvlibs_test.backends.lowering.dialect import Dialect
+from nvlibs_test.backends.programs import (
+    Program,
+    as_kernel,
+    memory_order,
+    memory_shape,
+    with_constant_weights,
+)
+from nvlibs_test.backends.refusals import require_known
+from nvlibs_test.core.arrays import Array
+from nvlibs_test.core.backend import (
+    Algorithm,
+    Kernel,
+    KernelError,
+    Numerics,
+    Unavailable,
+    Unsupported,
+)
+from nvlibs_test.core.element_types import BFLOAT16, DOUBLE, FLOAT, HALF, DType
+from nvlibs_test.core.problem import Problem
+from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
+from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
+from nvlibs_test.ops.pool.problem import PoolProblem
+from nvlibs_test.ops.quantized_conv.problem import QuantizedConvProblem
+
+_TYPES = {FLOAT: ov.Type.f32, HALF: ov.Type.f16, BFLOAT16: ov.Type.bf16}
+# A limit that the library states: an average that leaves padding out takes no pad as wide as its
+# window. Any other error on a valid model is a failure.
+_REFUSAL = "entirely in the padding area"
+_ADAPTIVE_POOLS = {
+    # The CPU plugin has no int64 for the indices, which are made even if nothing reads them.
+    "max": functools.partial(opset8.adaptive_max_pool, index_element_type="i32"),
+    "avg_include_pad": opset8.adaptive_avg_pool,
+    "avg_exclude_pad": opset8.adaptive_avg_pool,
+}
+_DEFAULT = Algorithm("default", Numerics(deterministic=True))
+
+
+class OpenVinoBackend(AdapterBackend):
+    """The kernel that the plugin picks for a static model with constant weights."""
+
+    def __init__(self, threads: int = 1, device: str = "CPU") -> None:
+        self._plugin = plugin = _Plugin(threads, device)
+        self.adapters = (
+            Conv(plugin),
+            FusedConv(plugin),
+            QuantizedConv(plugin),
+            Pool(plugin),
+            AdaptivePool(plugin),
+        )
+
+    def environment(self) -> dict[str, Any]:
+        return self._plugin.environment()
+
+
+class _Plugin:
+    """One of OpenVINO's devices."""
+
+    def __init__(self, threads: int, device: str) -> None:
+        self._core, self._device, self._threads = ov.Core(), device.upper(), threads
+        try:
+            self._name = self._core.get_property(self._device, "FULL_DEVICE_NAME").strip()
+        except RuntimeError as error:
+            found = ", ".join(self._core.available_devices)
+            raise Unavailable(f"openvino has no device {device}; it finds {found}") from error
+        limit = os.getenv("ONEDNN_MAX_CPU_ISA", "").upper() if self._device == "CPU" else ""
+        if limit:  # So that a known failure's `device` can tell which kernels run.
+            self._name += f", limited to {limit}"
+        # The plugin still lists BF16 when oneDNN is limited to AVX2, and then fails every model.
+        capabilities = self._core.get_property(self._device, "OPTIMIZATION_CAPABILITIES")
+        self._has_bfloat16 = "BF16" in capabilities and limit != "AVX2"
+
+    def environment(self) -> dict[str, Any]:
+        version = ov.get_version().partition("-")[0]
+        device = f"{self._device.lower()} ({self._name})"
+        return {"version": version, "device": device, "threads": self._threads}
+
+    def require_type(self, dtype: DType) -> None:
+        if dtype == DOUBLE:
+            raise Unsupported("openvino computes float64 models in float32")
+        if dtype == BFLOAT16 and not self._has_bfloat16:
+            raise Unsupported("the device has no bfloat16 kernels")
+
+    def program(self, problem: Problem, make_model: Callable[[Any], Any]) -> Program:
+        """`make_model` takes OpenVINO's Core, and returns a model with one input."""
+        # Left alone, the plugin runs float32 in bfloat16 wherever the processor has it.
+        precision = ov.Type.bf16 if problem.result.dtype == BFLOAT16 else ov.Type.f32
+        settings = {"INFERENCE_PRECISION_HINT": precision}
+        if self._device == "CPU":
+            settings |= {"INFERENCE_NUM_THREADS": self._threads, "ENABLE_CPU_PINNING": False}
+        try:
+            model = make_model(self._core)
+            request = self._core.compile_model(model, self._device, settings).create_infer_request()
+        except Exception as error:
+            # The cause comes last, after the places in the source that passed it on.
+            lines = [line for line in str(error).splitlines() if not line.startswith("Exception ")]
+            cause = " ".join(filter(None, lines))
+            raise (Unsupported if _REFUSAL in cause else KernelError)(cause) from error
+
+        def run(operands: Mapping[str, Array]) -> Array:
+            (source,) = operands.values()
+            request.set_input_tensor(_tensor(source))
+            request.infer(share_outputs=True)
+            return request.get_output_tensor().data.view(problem.result.dtype)
+
+        return run
+
+
+class _ModelAdapter(Adapter[P]):
+    """Runs the model that `onnx_model` makes of a problem."""
+
+    def __init__(self, plugin: _Plugin) -> None:
+        self._plugin = plugin
+
+    def algorithms(self, problem: P) -> list[Algorithm]:
+        self._plugin.require_type(problem.tensors["x"].dtype)
+        onnx_model.to_model(problem)  # Refuses what ONNX cannot state.
+        return [_DEFAULT]
+
+    def prepare(self, problem: P, algorithm: Algorithm) -> Kernel:
+        def build(constants: Mapping[str, Array]) -> Program:
+            def read(core: Any) -> Any:
+                model = onnx_model.to_model(problem, constants, qdq=algorithm.name == "qdq")
+                return core.read_model(model.SerializeToString())
+
+            return self._plugin.program(problem, read)
+
+        return as_kernel(problem, with_constant_weights(problem, build))
+
+
+class Conv(_ModelAdapter[ConvProblem]):
+    problem_type = ConvProblem
+    directions = ("fwd", "bwd_data", "bwd_filter")
+
+    def dialect(self, problem: ConvProblem) -> Dialect:
+        return onnx_model.conv_dialect(problem)
+
+
+class FusedConv(_ModelAdapter[FusedConvProblem]):
+    problem_type = FusedConvProblem
+
+    def dialect(self, problem: FusedConvProblem) -> Dialect:
+        return onnx_model.conv_dialect(problem.conv)
+
+
+class QuantizedConv(_ModelAdapter[QuantizedConvProblem]):
+    problem_type = QuantizedConvProblem
+
+    def dialect(self, problem: QuantizedConvProblem) -> Dialect:
+        return onnx_model.conv_dialect(problem.conv)
+
+    def algorithms(self, problem: QuantizedConvProblem) -> list[Algorithm]:
+        algorithms = super().algorithms(problem)
+        if onnx_model.has_qdq_form(problem):
+            algorithms.append(dataclasses.replace(_DEFAULT, name="qdq"))
+        return algorithms
+
+
+class Pool(_ModelAdapter[PoolProblem]):
+    problem_type = PoolProblem
+    directions = ("fwd", "bwd")
+
+    def dialect(self, problem: PoolProblem) -> Dialect:
+        return onnx_model.pool_dialect(problem)
+
+
+class AdaptivePool(_ModelAdapter[AdaptivePoolProblem]):
+    problem_type = AdaptivePoolProblem
+    directions = ("fwd", "bwd")
+
+    def dialect(self, problem: AdaptivePoolProblem) -> Dialect:
+        dialect = onnx_model.adaptive_pool_dialect(problem)
+        return dataclasses.replace(dialect, adaptive=dialect.adaptive or _is_per_bin(problem))
+
+    def algorithms(self, problem: AdaptivePoolProblem) -> list[Algorithm]:
+        if not _is_per_bin(problem):
+            return super().algorithms(problem)
+        self._plugin.require_type(problem.x.dtype)
+        require_known(problem.mode, _ADAPTIVE_POOLS)
+        return [_DEFAULT]
+
+    def prepare(self, problem: AdaptivePoolProblem, algorithm: Algorithm) -> Kernel:
+        if not _is_per_bin(problem):
+            return super().prepare(problem, algorithm)
+        program = self._plugin.program(problem, lambda core: _adaptive_model(problem))
+        return as_kernel(problem, program)
+
+
+def _is_per_bin(problem: AdaptivePoolProblem) -> bool:
+    """ONNX has no operator for these, but OpenVINO has."""
+    return problem.rule == "PER_BIN" and problem.direction == "fwd"
+
+
+def _adaptive_model(problem: AdaptivePoolProblem) -> Any:
+    x = opset8.parameter(list(memory_shape(problem.x)), _TYPES[problem.x.dtype])
+    planar = opset8.transpose(x, np.argsort(memory_order(problem.x)))
+    y = _ADAPTIVE_POOLS[problem.mode](planar, np.array(problem.output_size)).output(0)
+    return ov.Model([opset8.transpose(y, np.array(memory_order(problem.y)))], [x])
+
+
+def _tensor(array: Array) -> Any:
+    if array.dtype == BFLOAT16:
+        return ov.Tensor(array.view(np.uint16), array.shape, ov.Type.bf16)
+    return ov.Tensor(array, shared_memory=True)

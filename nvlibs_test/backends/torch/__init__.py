@@ -1,0 +1,1 @@
+"""PyTorch, on the CPU or on a CUDA device."""

@@ -1,0 +1,155 @@
+"""Floating-point convolution in PyTorch, alone or with a bias and an activation."""
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+from nvlibs_test.backends.adapter import Adapter
+from nvlibs_test.backends.hidden_engine import cudnn_algorithm
+from nvlibs_test.backends.lowering.dialect import Dialect
+from nvlibs_test.backends.refusals import require_known, require_one_type
+from nvlibs_test.backends.torch.tensors import Device
+from nvlibs_test.core.arrays import Array
+from nvlibs_test.core.backend import Algorithm, Kernel, Numerics, check_shape
+from nvlibs_test.core.element_types import BFLOAT16, FLOAT, HALF, DType
+from nvlibs_test.core.emulation import ALPHA_BETA
+from nvlibs_test.ops.conv.call import ConvCall
+from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.fused_conv.call import FusedConvCall
+from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
+
+
+class _Activation(NamedTuple):
+    eager: Callable[[Any], Any]
+    post_op: str  # oneDNN's name for it, which takes `scalars`.
+    scalars: list[float]
+
+
+_ACTIVATIONS = {
+    "NO_ACTIVATION": _Activation(lambda y: y, "none", []),
+    "RELU": _Activation(lambda y: y.clamp_(0, torch.inf), "relu", []),
+    "RELU6": _Activation(lambda y: y.clamp_(0, 6), "hardtanh", [0.0, 6.0]),
+}
+# Which of x and w each gradient is taken for.
+_GRADIENTS = {"bwd_data": 0, "bwd_filter": 1}
+_POINTWISE = "onednn_pointwise"
+
+
+class Conv(Adapter[ConvProblem]):
+    problem_type = ConvProblem
+    directions = ("fwd", *_GRADIENTS)
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+
+    def dialect(self, problem: ConvProblem) -> Dialect:
+        if max(problem.stride) > 1:  # torch refuses "same" with a stride.
+            return Dialect("symmetric", ("VALID",))
+        return Dialect("symmetric", ("VALID", "SAME"))
+
+    def algorithms(self, problem: ConvProblem) -> list[Algorithm]:
+        require_one_type(problem)
+        if self._device.cuda:
+            return [cudnn_algorithm("default", problem)]
+        return [Algorithm("default", Numerics(deterministic=True))]
+
+    def prepare(self, problem: ConvProblem, algorithm: Algorithm) -> Kernel:
+        def run(call: ConvCall) -> Array:
+            x, w = _input_and_filter(self._device, call)
+            if problem.direction == "fwd":
+                return self._device.array(_forward(problem, x, w))
+            return self._device.array(_gradient(problem, x, w, self._device.tensor(call.y)))
+
+        return run
+
+
+class FusedConv(Adapter[FusedConvProblem]):
+    """Eager mode fuses the bias only. torch.compile calls oneDNN with the activation too."""
+
+    problem_type = FusedConvProblem
+
+    def __init__(self, device: Device) -> None:
+        self._device, self._conv = device, Conv(device)
+
+    def dialect(self, problem: FusedConvProblem) -> Dialect:
+        # Alpha and beta are emulated, and so all that follows them must be.
+        unscaled = (problem.conv.alpha, problem.conv.beta) == (1, 0)
+        return dataclasses.replace(self._conv.dialect(problem.conv), epilogue=unscaled)
+
+    def algorithm_dialect(self, problem: FusedConvProblem, algorithm: Algorithm) -> Dialect:
+        if algorithm.name == _POINTWISE:
+            return Dialect("symmetric")
+        if ALPHA_BETA in algorithm.emulated:  # Even in a pass whose own alpha is 1.
+            return dataclasses.replace(self.dialect(problem), epilogue=False)
+        return self.dialect(problem)
+
+    def algorithms(self, problem: FusedConvProblem) -> list[Algorithm]:
+        require_known(problem.activation, _ACTIVATIONS)
+        (default,) = self._conv.algorithms(problem.conv)
+        has_onednn = not self._device.cuda and torch.backends.mkldnn.is_available()
+        if not has_onednn or len(problem.conv.axes) == 1:
+            return [default]
+        dtype = problem.x.dtype
+        refusal = None if _onednn_has(dtype) else f"oneDNN has no {dtype} convolution on this CPU"
+        return [default, dataclasses.replace(default, name=_POINTWISE, refusal=refusal)]
+
+    def prepare(self, problem: FusedConvProblem, algorithm: Algorithm) -> Kernel:
+        return functools.partial(self._run, algorithm.name)
+
+    def _run(self, name: str, call: FusedConvCall) -> Array:
+        p, activation = call.problem.conv, _ACTIVATIONS[call.problem.activation]
+        x, w = _input_and_filter(self._device, call.conv)
+        bias = None if call.bias is None else self._device.tensor(call.bias.reshape(-1))
+        if name == _POINTWISE:
+            geometry = (p.pad_before, p.stride, p.dilation, p.groups)
+            y = torch.ops.mkldnn._convolution_pointwise(
+                x, w, bias, *geometry, activation.post_op, activation.scalars, ""
+            )
+        else:
+            y = activation.eager(_forward(p, x, w, bias))
+        return self._device.array(y)
+
+
+def _onednn_has(dtype: DType) -> bool:
+    if dtype == HALF:
+        return torch.ops.mkldnn._is_mkldnn_fp16_supported()
+    if dtype == BFLOAT16:
+        return torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return dtype == FLOAT
+
+
+def _input_and_filter(device: Device, call: ConvCall) -> tuple[Any, Any]:
+    if device.cuda:
+        torch.backends.cudnn.allow_tf32 = call.problem.math_type != "FMA_MATH"
+    return device.tensor(call.x), device.tensor(call.w)
+
+
+def _geometry(p: ConvProblem) -> tuple[Any, ...]:
+    """The arguments of aten.convolution that follow the bias."""
+    return p.stride, p.pad_before, p.dilation, False, [0] * len(p.axes), p.groups
+
+
+def _forward(p: ConvProblem, x: Any, w: Any, bias: Any = None) -> Any:
+    if p.padding == "EXPLICIT":
+        return torch.ops.aten.convolution(x, w, bias, *_geometry(p))
+    convolve = getattr(torch.nn.functional, f"conv{len(p.axes)}d")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Using padding='same'")  # It may copy the input.
+        return convolve(x, w, bias, p.stride, p.padding.lower(), p.dilation, p.groups)
+
+
+def _gradient(p: ConvProblem, x: Any, w: Any, dy: Any) -> Any:
+    """The tensor whose gradient is wanted lends only its shape and strides."""
+    index = _GRADIENTS[p.direction]
+    if p.padding == "EXPLICIT":
+        mask = [place == index for place in range(3)]
+        return torch.ops.aten.convolution_backward(dy, x, w, None, *_geometry(p), mask)[index]
+    # Only the forward call takes a rule's name, so autograd differentiates that.
+    wanted = (x, w)[index].requires_grad_()
+    y = _forward(p, x, w)
+    check_shape(y, p.y.shape)
+    return torch.autograd.grad(y, wanted, dy)[0]
