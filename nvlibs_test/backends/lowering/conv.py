@@ -99,9 +99,15 @@ def _flip(problem: ConvProblem, dialect: Dialect) -> Step[ConvProblem]:
         return Step(restated)
 
     def wrap(kernel: Kernel, xp: Any) -> Kernel:
+        spatial = tuple(range(2, len(problem.w.shape)))  # Not the lanes of NCHW_VECT_C.
+
         def run(call: Any) -> Array | None:
-            w = flipped(call.w)
-            call = dataclasses.replace(call, w=copy_as(w, problem.w) if dialect.in_place else w)
+            w = (
+                copy_as(xp.flip(call.w, spatial), problem.w)
+                if dialect.in_place
+                else flipped(call.w)
+            )
+            call = dataclasses.replace(call, w=w)
             if problem.result_name == "w":
                 return flipped(result_of(kernel, call, "w"))
             return kernel(call)

@@ -43,9 +43,9 @@ def repack(problem: P, dialect: Dialect) -> Step[P]:
 
 
 def require_no_vectors(problem: Problem, dialect: Dialect) -> None:
-    """NCHW_VECT_C is never converted, since a case that has it is about it."""
+    """NCHW_VECT_C is never converted. Only a kernel that works in place can take it."""
     for name, tensor in problem.tensors.items():
-        if tensor.layout == "NCHW_VECT_C" and name in dialect.layouts:
+        if tensor.layout == "NCHW_VECT_C" and (name in dialect.layouts or not dialect.in_place):
             raise Unsupported(f"{dialect.library} has no NCHW_VECT_C")
 
 
