@@ -28,7 +28,9 @@ def test_the_operations_follow_from_the_adapters():
 
 
 @pytest.mark.parametrize(("name", "options"), BACKENDS)
-def test_a_new_mode_is_refused_and_not_run_as_another(name, options):
+def test_a_new_mode_is_refused_and_not_run_as_another(monkeypatch, name, options):
+    # As if the operation had gained the mode, so that its problems can be built.
+    monkeypatch.setattr("nvlibs_test.ops.pool.problem.check_data", lambda *arguments: None)
     backend = start_backend(name, options)
     for case, field in (
         (problem(), "direction"),
