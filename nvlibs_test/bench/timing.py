@@ -91,7 +91,7 @@ def _time(
         kernel = engine.backend.prepare(item.problem, algorithm)
     call = buffers.new_call(algorithm.workspace_bytes)
     # A result that is added to itself call after call would overflow, or sink into subnormals.
-    accumulates = item.problem.reads_old_result
+    accumulates = item.problem.scaling[1] != 0
 
     def repetition(count: int) -> tuple[Sample, float]:
         """Also returns the host's time for it all."""

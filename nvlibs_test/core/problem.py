@@ -61,9 +61,9 @@ class Problem(abc.ABC):
         return "FINITE_ONLY"
 
     @property
-    def reads_old_result(self) -> bool:
-        """Whether the result depends on what its tensor held before the call."""
-        return False
+    def scaling(self) -> tuple[float, float]:
+        """Alpha and beta, in result = alpha * the operation + beta * old result."""
+        return 1, 0
 
     @property
     def is_always_zero(self) -> bool:

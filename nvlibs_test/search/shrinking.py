@@ -118,5 +118,5 @@ class Shrinker:
     def _same_way(self, failure: Failure) -> bool:
         # If the result starts as numbers and not as poison, an unwritten element shows as a wrong
         # one.
-        hidden = self._first.kind == WRONG and self._first.item.problem.reads_old_result
+        hidden = self._first.kind == WRONG and self._first.item.problem.scaling[1] != 0
         return failure.way in self._ways or (hidden and failure.kind == UNWRITTEN)

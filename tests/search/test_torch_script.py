@@ -20,7 +20,11 @@ def passing():
     with SearchClient(SETTINGS) as client:
         for operation in SEARCHABLE:
             drawn = (draw(0, number, [operation]) for number in range(2000))
-            small = (i for i in drawn if max(i.problem.x.size, i.problem.y.size) < 100)
+            small = (
+                i
+                for i in drawn
+                if all(t.size < 100 for n, t in i.problem.tensors.items() if n != "w")
+            )
             passed = (
                 (failure, torch_script(failure, SETTINGS, client.environment))
                 for item in small

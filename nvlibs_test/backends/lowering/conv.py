@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from nvlibs_test.backends.lowering import layout, pads
 from nvlibs_test.backends.lowering.dialect import Dialect
+from nvlibs_test.backends.lowering.scaling import scale, unscaled_result
 from nvlibs_test.backends.lowering.step import Step, result_of
 from nvlibs_test.backends.lowering.store import store
 from nvlibs_test.backends.refusals import require_known
@@ -13,7 +14,6 @@ from nvlibs_test.core.backend import Kernel, Unsupported
 from nvlibs_test.core.element_types import FLOAT, INT32
 from nvlibs_test.core.emulation import ACTIVATION, ALPHA_BETA, BIAS, FLIP, copy_as, flipped
 from nvlibs_test.core.problem import Problem
-from nvlibs_test.ops.conv.call import ConvCall
 from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.ops.fused_conv.call import FusedConvCall
 from nvlibs_test.ops.fused_conv.problem import (
@@ -29,7 +29,7 @@ E = TypeVar("E", bound=ConvWithEpilogue)
 
 def conv_steps(problem: ConvProblem, dialect: Dialect, zero: float = 0) -> list[Step[ConvProblem]]:
     """`zero` is the value of the input's padding."""
-    steps = [_scale(problem, dialect)]
+    steps = [scale(problem, dialect)]
     for restate in (_add_height, layout.repack, _flip):
         steps.append(restate(steps[-1].problem, dialect))
     return [*steps, _repad(steps[-1].problem, dialect, zero)]
@@ -52,31 +52,6 @@ def quantized_steps(problem: QuantizedConvProblem, dialect: Dialect) -> list[Ste
         raise Unsupported(f"{dialect.library}'s integer convolution has no float bias or output")
     x_zero, _, y_zero = problem.zero_points
     return _under_epilogue(problem, dialect, x_zero, problem.steps[1] + y_zero)
-
-
-def _is_scaled(problem: ConvProblem) -> bool:
-    return (problem.alpha, problem.beta) != (1, 0)
-
-
-def _scale(problem: ConvProblem, dialect: Dialect) -> Step[ConvProblem]:
-    if dialect.alpha_beta or not _is_scaled(problem):
-        return Step(problem)
-
-    def wrap(kernel: Kernel, xp: Any) -> Kernel:
-        def run(call: ConvCall) -> None:
-            store(call.result, _sums(kernel, call, problem, dialect), problem.alpha, problem.beta)
-
-        return run
-
-    return Step(dataclasses.replace(problem, alpha=1.0, beta=0.0), (ALPHA_BETA,), wrap, copies=True)
-
-
-def _sums(kernel: Kernel, call: ConvCall, problem: ConvProblem, dialect: Dialect) -> Array:
-    """The library's result, with the call's own left as it was, since beta needs that."""
-    if dialect.in_place:
-        copy = {problem.result_name: copy_as(call.result, problem.result)}
-        call = dataclasses.replace(call, **copy)
-    return result_of(kernel, call, problem.result_name)
 
 
 def _add_height(problem: ConvProblem, dialect: Dialect) -> Step[ConvProblem]:
@@ -128,14 +103,14 @@ def _repad(problem: ConvProblem, dialect: Dialect, zero: float) -> Step[ConvProb
 
 
 def _require_scaling(problem: ConvWithEpilogue, dialect: Dialect) -> None:
-    if _is_scaled(problem.conv) and not dialect.alpha_beta:
+    if problem.conv.scaling != (1, 0) and not dialect.alpha_beta:
         raise Unsupported(f"{dialect.library} has no alpha and beta ahead of its epilogue")
 
 
 def _strip_epilogue(problem: FusedConvProblem, dialect: Dialect) -> Step[ConvProblem]:
     require_known(problem.activation, ACTIVATION_RANGES)
     conv, emulated = problem.conv, []
-    if _is_scaled(conv):
+    if conv.scaling != (1, 0):
         emulated.append(ALPHA_BETA)
     if problem.bias:
         emulated.append(BIAS)
@@ -144,7 +119,7 @@ def _strip_epilogue(problem: FusedConvProblem, dialect: Dialect) -> Step[ConvPro
 
     def wrap(kernel: Kernel, xp: Any) -> Kernel:
         def run(call: FusedConvCall) -> None:
-            sums = _sums(kernel, call.conv, conv, dialect)
+            sums = unscaled_result(kernel, call.conv, conv, dialect)
             store(call.y, sums, conv.alpha, conv.beta, call.bias, problem.activation)
 
         return run

@@ -7,6 +7,7 @@ from typing import Any
 
 from nvlibs_test.backends.lowering import conv, layout, pool
 from nvlibs_test.backends.lowering.dialect import AS_STATED, Dialect
+from nvlibs_test.backends.lowering.scaling import scale
 from nvlibs_test.backends.lowering.step import Step
 from nvlibs_test.backends.lowering.store import store
 from nvlibs_test.core.arrays import Array
@@ -19,7 +20,7 @@ from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
 from nvlibs_test.ops.pool.problem import PoolProblem
 from nvlibs_test.ops.quantized_conv.problem import QuantizedConvProblem
 
-# An operation that is not listed has its layouts converted, and nothing else.
+# An operation that is not listed has its alpha, beta and layouts emulated, and nothing else.
 _STEPS: dict[type[Problem], Callable[[Any, Dialect], Sequence[Step[Problem]]]] = {
     ConvProblem: conv.conv_steps,
     FusedConvProblem: conv.fused_steps,
@@ -95,4 +96,5 @@ def lower(problem: Problem, dialect: Dialect) -> Lowered:
         return Lowered(problem, dialect, ())
     if restate := _STEPS.get(type(problem)):
         return Lowered(problem, dialect, restate(problem, dialect))
-    return Lowered(problem, dialect, [layout.repack(problem, dialect)])
+    unscaled = scale(problem, dialect)
+    return Lowered(problem, dialect, [unscaled, layout.repack(unscaled.problem, dialect)])

@@ -140,8 +140,8 @@ class ConvProblem(Problem):
         return traits
 
     @property
-    def reads_old_result(self) -> bool:
-        return self.beta != 0
+    def scaling(self) -> tuple[float, float]:
+        return self.alpha, self.beta
 
     @property
     def is_always_zero(self) -> bool:

@@ -69,8 +69,8 @@ class ConvWithEpilogue(Problem):
         return [*self.conv.traits, "bias"] if self.bias else self.conv.traits
 
     @property
-    def reads_old_result(self) -> bool:
-        return self.conv.reads_old_result
+    def scaling(self) -> tuple[float, float]:
+        return self.conv.scaling
 
     @property
     def is_always_zero(self) -> bool:
