@@ -37,6 +37,7 @@ from nvlibs_test.core.emulation import CEIL_MODE, DIVISOR
 from nvlibs_test.core.problem import Problem
 from nvlibs_test.core.tensor import Tensor
 from nvlibs_test.core.window import Padding
+from nvlibs_test.ops.bias_gradient.problem import BiasGradientProblem, usual_sum_type
 from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.ops.fused_conv.problem import ConvWithEpilogue, FusedConvProblem
 from nvlibs_test.ops.pool.problem import PoolProblem
@@ -83,6 +84,7 @@ class JaxBackend(AdapterBackend):
             QuantizedConv(compiler),
             Pool(compiler),
             AdaptiveAsSliding(Pool(compiler)),
+            BiasGradient(compiler),
         )
 
     def environment(self) -> dict[str, Any]:
@@ -205,6 +207,29 @@ class Pool(_JaxAdapter[PoolProblem]):
 
     def prepare(self, problem: PoolProblem, algorithm: Algorithm) -> Kernel:
         return self._compiler.kernel(_POOLINGS[problem.direction], problem)
+
+
+class BiasGradient(_JaxAdapter[BiasGradientProblem]):
+    problem_type = BiasGradientProblem
+    directions = ("bwd_bias",)
+
+    def dialect(self, problem: BiasGradientProblem) -> Dialect:
+        return Dialect(layouts={"y": packed(problem.y)})
+
+    def algorithms(self, problem: BiasGradientProblem) -> list[Algorithm]:
+        if problem.compute_dtype != usual_sum_type(problem.y):
+            raise Unsupported(f"jax does not sum {problem.y.dtype} in {problem.compute_dtype}")
+        return [self._default]
+
+    def prepare(self, problem: BiasGradientProblem, algorithm: Algorithm) -> Kernel:
+        return self._compiler.kernel(_bias_gradient, problem)
+
+
+def _bias_gradient(p: BiasGradientProblem, operands: Mapping[str, Any]) -> Any:
+    """`jnp.sum` keeps a 16-bit sum in float, as the case asks."""
+    channel_axis = memory_order(p.y).index(1)
+    others = tuple(axis for axis in range(len(p.y.shape)) if axis != channel_axis)
+    return jnp.sum(operands["y"], others).reshape(p.db.shape)
 
 
 def _conv_dialect(problem: ConvProblem) -> Dialect:

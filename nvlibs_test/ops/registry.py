@@ -4,6 +4,7 @@ from typing import Any
 
 from nvlibs_test.core.problem import Problem
 from nvlibs_test.ops.adaptive_pool.operation import ADAPTIVE_POOL
+from nvlibs_test.ops.bias_gradient.operation import BIAS_GRADIENT
 from nvlibs_test.ops.conv.operation import CONV
 from nvlibs_test.ops.fused_conv.operation import FUSED_CONV
 from nvlibs_test.ops.layout_copy.operation import LAYOUT_COPY
@@ -19,6 +20,7 @@ _REGISTERED: tuple[Operation[Any], ...] = (
     ADAPTIVE_POOL,
     FUSED_CONV,
     QUANTIZED_CONV,
+    BIAS_GRADIENT,
     LAYOUT_COPY,
 )
 

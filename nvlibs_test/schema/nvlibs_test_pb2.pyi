@@ -76,6 +76,7 @@ class ConvolutionDirection(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     CONVOLUTION_FWD: _ClassVar[ConvolutionDirection]
     CONVOLUTION_BWD_DATA: _ClassVar[ConvolutionDirection]
     CONVOLUTION_BWD_FILTER: _ClassVar[ConvolutionDirection]
+    CONVOLUTION_BWD_BIAS: _ClassVar[ConvolutionDirection]
 
 class ConvolutionFwdAlgo(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -144,6 +145,7 @@ CONVOLUTION_DIRECTION_UNSPECIFIED: ConvolutionDirection
 CONVOLUTION_FWD: ConvolutionDirection
 CONVOLUTION_BWD_DATA: ConvolutionDirection
 CONVOLUTION_BWD_FILTER: ConvolutionDirection
+CONVOLUTION_BWD_BIAS: ConvolutionDirection
 CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM: ConvolutionFwdAlgo
 CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM: ConvolutionFwdAlgo
 CONVOLUTION_FWD_ALGO_GEMM: ConvolutionFwdAlgo

@@ -15,7 +15,9 @@ from nvlibs_test.backends.cudnn.fusion import FusedConvolution, has_epilogue
 from nvlibs_test.backends.cudnn.library import Library
 from nvlibs_test.backends.cudnn.pooling import Pooling
 from nvlibs_test.backends.lowering.dialect import Dialect
-from nvlibs_test.core.backend import Algorithm, Kernel, Numerics
+from nvlibs_test.core.backend import Algorithm, Kernel, Numerics, Unsupported
+from nvlibs_test.ops.bias_gradient.call import BiasGradientCall
+from nvlibs_test.ops.bias_gradient.problem import BiasGradientProblem, usual_sum_type
 from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
 from nvlibs_test.ops.layout_copy.call import LayoutCopyCall
@@ -37,6 +39,7 @@ class CudnnBackend(AdapterBackend):
             QuantizedConv(device),
             Pool(device),
             AdaptiveAsSliding(Pool(device), NO_FIXED_WINDOW),
+            BiasGradient(device),
             LayoutCopy(device),
         )
 
@@ -103,6 +106,27 @@ class Pool(_LegacyAdapter[PoolProblem]):
 
     def prepare(self, problem: PoolProblem, algorithm: Algorithm) -> Kernel:
         return Pooling(self._device, problem).prepare(algorithm.name)
+
+
+class BiasGradient(_LegacyAdapter[BiasGradientProblem]):
+    problem_type = BiasGradientProblem
+    directions = ("bwd_bias",)
+
+    def algorithms(self, problem: BiasGradientProblem) -> list[Algorithm]:
+        if problem.compute_dtype != usual_sum_type(problem.y):
+            raise Unsupported(f"cuDNN does not sum {problem.y.dtype} in {problem.compute_dtype}")
+        return [Algorithm("BackwardBias")]
+
+    def prepare(self, problem: BiasGradientProblem, algorithm: Algorithm) -> Kernel:
+        device = self._device
+        y, db = (tensor_descriptor(device.library, tensor) for tensor in (problem.y, problem.db))
+        alpha, beta = (byref(scalar(value, problem.y.dtype)) for value in problem.scaling)
+
+        def run(call: BiasGradientCall) -> None:
+            arguments = (alpha, y, call.y.data.ptr, beta, db, call.db.data.ptr)
+            device.call("cudnnConvolutionBackwardBias", *arguments)
+
+        return run
 
 
 class LayoutCopy(_LegacyAdapter[LayoutCopyProblem]):

@@ -38,6 +38,7 @@ SIGNATURES = {
             ("cudnnConvolution{}", "pppppppipzppp"),
         )
     },
+    "cudnnConvolutionBackwardBias": "ppppppp",
     "cudnnSetActivationDescriptor": "piid",
     "cudnnConvolutionBiasActivationForward": "pppppppipzpppppppp",
     "cudnnSetPoolingNdDescriptor": "piiippp",

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nvlibs_test.backends.adapter import AdapterBackend
+from nvlibs_test.backends.numpy.bias_gradient import BiasGradient
 from nvlibs_test.backends.numpy.conv import Conv, FusedConv
 from nvlibs_test.backends.numpy.layout_copy import LayoutCopy
 from nvlibs_test.backends.numpy.pool import AdaptivePool, Pool
@@ -33,6 +34,7 @@ class NumpyBackend(AdapterBackend):
         QuantizedConv(),
         Pool(),
         AdaptivePool(),
+        BiasGradient(),
         LayoutCopy(),
     )
 

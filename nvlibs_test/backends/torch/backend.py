@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from nvlibs_test.backends.adapter import AdapterBackend
+from nvlibs_test.backends.torch.bias_gradient import BiasGradient
 from nvlibs_test.backends.torch.conv import Conv, FusedConv
 from nvlibs_test.backends.torch.pool import AdaptivePool, Pool
 from nvlibs_test.backends.torch.quantized import QuantizedConv
@@ -30,6 +31,7 @@ class TorchBackend(AdapterBackend):
             QuantizedConv(self._device),
             Pool(self._device),
             AdaptivePool(self._device),
+            BiasGradient(self._device),
         )
 
     def environment(self) -> dict[str, Any]:

@@ -202,3 +202,19 @@ cudnnStatus_t cudnnTransformTensor(cudnnHandle_t handle, const void *alpha, cons
     memcpy((char *)to + target * bytes, (const char *)from + source * bytes, bytes);
   }
 }
+
+cudnnStatus_t cudnnConvolutionBackwardBias(cudnnHandle_t handle, const void *alpha, const cudnnTensorDescriptor_t dyDesc,
+                                           const void *dy, const void *beta, const cudnnTensorDescriptor_t dbDesc, void *db) {
+  const Tensor *y = &dyDesc->tensor, *b = &dbDesc->tensor;
+  REQUIRE(handle && y->type == b->type && y->rank == b->rank, CUDNN_STATUS_BAD_PARAM);
+  REQUIRE(b->dim[1] == y->dim[1] && elements(b) == b->dim[1], CUDNN_STATUS_BAD_PARAM);
+  int64_t channels = y->dim[1], pixels = elements(y) / y->dim[0] / channels;
+  for (int64_t k = 0; k < channels; k++) {
+    double sum = 0;
+    for (int64_t n = 0; n < y->dim[0]; n++)
+      for (int64_t i = 0; i < pixels; i++) sum += load(dy, y->type, offset(y, (n * channels + k) * pixels + i));
+    double old = scalar(b, beta) ? scalar(b, beta) * load(db, b->type, offset(b, k)) : 0;
+    store(db, b->type, offset(b, k), scalar(b, alpha) * sum + old);
+  }
+  return CUDNN_STATUS_SUCCESS;
+}
