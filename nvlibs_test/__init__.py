@@ -7,6 +7,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from nvlibs_test.ops.accepts import Accepts
+    from nvlibs_test.core.errors import BadInput
+    from nvlibs_test.api.result import CheckResult
+    from nvlibs_test.api.checking import check
+    from nvlibs_test.backends.own.decorator import kernel
     from nvlibs_test.core.backend import Algorithm, Backend, Numerics, Unsupported
     from nvlibs_test.importers.torch_recorder import record_torch
     from nvlibs_test.numerics.upstream import tensor_data_equal
@@ -22,6 +27,11 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Accepts",
+    "BadInput",
+    "CheckResult",
+    "check",
+    "kernel",
     "AdaptivePoolProblem",
     "Algorithm",
     "Backend",
@@ -40,9 +50,12 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Accepts": "ops.accepts",
     "AdaptivePoolProblem": "ops.adaptive_pool.problem",
     "Algorithm": "core.backend",
     "Backend": "core.backend",
+    "BadInput": "core.errors",
+    "CheckResult": "api.result",
     "ConvCall": "ops.conv.call",
     "ConvProblem": "ops.conv.problem",
     "FusedConvCall": "ops.fused_conv.call",
@@ -53,6 +66,8 @@ _HOMES = {
     "QuantizedConvCall": "ops.quantized_conv.call",
     "QuantizedConvProblem": "ops.quantized_conv.problem",
     "Unsupported": "core.backend",
+    "check": "api.checking",
+    "kernel": "backends.own.decorator",
     "record_torch": "importers.torch_recorder",
     "tensor_data_equal": "numerics.upstream",
 }

@@ -20,6 +20,9 @@ from nvlibs_test.schema.merge import merged
 from nvlibs_test.schema.outline import Node, blame
 from nvlibs_test.schema.textproto import located, parse, printable, read_text, unknown_enums
 
+# The suite that is drawn for each back end, and what its items give as their file.
+FITTED = "fitted"
+FITTED_FILE = "fitted.generated"
 _DISABLED = "DISABLED_"
 _MAX_ERRORS_SHOWN = 50
 
@@ -52,8 +55,21 @@ def suites() -> dict[str, Path]:
 
 def suite_path(name: str) -> Path:
     if name not in (paths := suites()):
-        raise BadInput(f"there is no suite {name}; {near_miss(name, paths)}")
+        raise BadInput(f"there is no suite {name}; {near_miss(name, [*paths, FITTED])}")
     return paths[name]
+
+
+def suite_paths(names: Iterable[str]) -> list[Path]:
+    """Of those that have a file, which `fitted` does not."""
+    return [suite_path(name) for name in names if name != FITTED]
+
+
+def suite_name(file: str) -> str | None:
+    """The suite that an item's file is, if it is one."""
+    if file == FITTED_FILE:
+        return FITTED
+    path = Path(file)
+    return path.stem if suites().get(path.stem) == path else None
 
 
 def load_paths(

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeAlias
 
-from nvlibs_test.backends.registry import explained, start_backend
+from nvlibs_test.backends.registry import backend_for, explained
 from nvlibs_test.checks.call_buffers import CallBuffers
 from nvlibs_test.checks.device_proof import prove_reference
 from nvlibs_test.checks.errors import explain_error, own_code
@@ -48,9 +48,7 @@ class CheckEngine:
     ) -> None:
         keep_freed_memory()
         self.settings, self.watch = settings, watch
-        self.backend = backend or start_backend(
-            settings.backend, settings.options, settings.cuda_device
-        )
+        self.backend = backend or backend_for(settings)
         self._proven: set[str] = set()  # Operations whose reference may judge on the device.
         with explained(settings.backend):
             self.memory = memory_for(self.backend, settings.cuda_device)
@@ -82,7 +80,8 @@ class CheckEngine:
         `timeout` takes the place of the one in the settings.
         """
         try:
-            require_room(item.problem, self.memory)
+            if not self.backend.outside(item.problem):
+                require_room(item.problem, self.memory)
             algorithms = [a for a in self.algorithms(item) if a.name not in done]
             self._prove_reference(item.problem.operation)
             judgements = [self.judgement(item, algorithm) for algorithm in algorithms]

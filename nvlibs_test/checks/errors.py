@@ -9,6 +9,10 @@ from nvlibs_test.core.backend import DeviceLost, KernelError, Unavailable, Unsup
 from nvlibs_test.core.row import CheckFailed, Outcome
 
 
+class OutsideDeclaration(Unsupported):
+    """The back end has declared that it takes no such problem, so the item counts for nothing."""
+
+
 class InternalError(Exception):
     """The suite's own data, reference or comparison raised an exception, which is the cause."""
 
@@ -31,6 +35,8 @@ def explain_error(error: Exception) -> tuple[Outcome, dict[str, Any]]:
     reason = str(error)
     if isinstance(error, CheckFailed):
         return "failed", {"reason": reason, **error.fields}
+    if isinstance(error, OutsideDeclaration):
+        return "unsupported", {"reason": f"outside the declaration: {reason}", "outside": True}
     if isinstance(error, Unsupported):
         return "unsupported", {"reason": reason or "the kernel gave no reason"}
     if isinstance(error, DeviceLost):

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from nvlibs_test.checks.diagnosis import matching_mistake, narrow_accumulator
 from nvlibs_test.checks.mismatch import describe_mismatch, finite
 from nvlibs_test.checks.widening import Widening
 from nvlibs_test.core.arrays import Array
@@ -37,6 +38,8 @@ class Judgement:
         # The failure of two runs that had to agree and did not.
         self.irreproducible: CheckFailed | None = None
         self.seconds = dict.fromkeys(("data", "kernel", "reference", "comparison"), 0.0)
+        self._cause: str | None = None
+        self._accumulator_suspicion: str | None = None
         # A rounding failure that Winograd or FFT would explain. It stands unless the exact pass
         # shows their noise too.
         self._unconfirmed: CheckFailed | None = None
@@ -63,7 +66,9 @@ class Judgement:
         field = "exact" if current.name == "exact" else "rounding"
         if missed:
             failure = self._noted(current.name, describe_mismatch(current, expected, result, bound))
-            self.mismatch = self.mismatch or failure
+            if not self.mismatch:
+                self.mismatch = failure
+                self._diagnose(expected, current, result)
             self.fields[field] = "failed"
             return
         if self.fields.get(field) != "failed":
@@ -78,6 +83,20 @@ class Judgement:
         if current.name != "exact" or "tolerance" not in self.fields:
             distance = max(measure.distance, self.fields.get("distance") or 0)
             self.fields |= {"distance": finite(distance), "tolerance": finite(bound.tolerance)}
+
+    @property
+    def likely_cause(self) -> str | None:
+        """What the first wrong result shows about its fault."""
+        if self._accumulator_suspicion and self.fields.get("exact") == "passed":
+            return self._accumulator_suspicion
+        return self._cause
+
+    def _diagnose(self, expected: ExpectedResult, current: Pass, result: Array) -> None:
+        self._cause = matching_mistake(current, expected, result)
+        if not self._cause:
+            self._accumulator_suspicion = narrow_accumulator(current, expected, result)
+            if result.dtype.itemsize > 2:  # Only a narrow sum fills it with 16-bit values.
+                self._cause = self._accumulator_suspicion
 
     def failure(self) -> CheckFailed | None:
         """Why the values are wrong, once every pass has run."""

@@ -41,6 +41,8 @@ def _row(item: Item, judgement: Judgement, outcome: Outcome, fields: dict[str, A
     if notes := operation_of(item.problem).failure_notes(item.problem, fields.get("check")):
         lines = [fields.get("details"), *(f"note: {note}" for note in notes)]
         fields = {**fields, "details": "\n".join(filter(None, lines))}
+    if judgement.likely_cause and "mismatch" in fields:
+        fields["mismatch"]["likely_cause"] = judgement.likely_cause
     if algorithm.contradiction:
         outcome, fields = _with_contradiction(outcome, fields, algorithm.contradiction)
     return Row.of(

@@ -1,5 +1,6 @@
 """Which of a back end's algorithms an item runs."""
 
+from nvlibs_test.checks.errors import OutsideDeclaration
 import dataclasses
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -16,7 +17,9 @@ def offered(
 
     One that needs too much workspace gets a refusal.
     """
-    if item.problem.operation not in backend.operations:
+    if reason := backend.outside(item.problem):
+        raise OutsideDeclaration(reason)
+    if backend.accepts is None and item.problem.operation not in backend.operations:
         raise Unsupported(f"the back end has no {item.problem.operation} operation")
     limit = budget if item.workspace_limit is None else min(budget, item.workspace_limit)
     algorithms = _listed_or_named(backend, item.problem, names)

@@ -1,5 +1,7 @@
 """Reduce a failing, crashing or hanging case to a minimal one that fails the same way."""
 
+import contextlib
+import functools
 import argparse
 import itertools
 from pathlib import Path
@@ -16,7 +18,8 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("file", metavar="FILE", help="a case file; its first failure is shrunk")
+    add("file", nargs="?", metavar="FILE", help="a case file; its first failure is shrunk")
+    add("--suite", metavar="NAME", help="a suite, in place of FILE")
     add("--gtest_filter", default="*", metavar="PATTERNS", help="only items with these ids")
     add("--all", action="store_true", help="shrink every failure, and keep the distinct ones")
     add(
@@ -34,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     """Exits 0 with a case, and 5 if nothing fails."""
     from nvlibs_test.backends.registry import input_files
-    from nvlibs_test.cases.loader import load_paths
+    from nvlibs_test.fitted.sources import load_cases
     from nvlibs_test.plugin.plan import filtered
     from nvlibs_test.reporting.files import require_writable, same_file
     from nvlibs_test.search import terminal
@@ -46,16 +49,21 @@ def main(arguments: argparse.Namespace) -> int:
         raise BadInput("--script needs --backend=torch")
     if arguments.script and arguments.all:
         raise BadInput("--script holds one case, so it cannot go with --all")
-    files = load_paths([arguments.file])
-    items = filtered(files, arguments.gtest_filter)
+    if (arguments.file is None) == (arguments.suite is None):
+        raise BadInput("name either a FILE or a --suite")
+    paths = [] if arguments.file is None else [arguments.file]
     written = [path for path in (arguments.output, arguments.script) if path]
-    if any(same_file(*pair) for pair in itertools.combinations([arguments.file, *written], 2)):
+    if any(same_file(*pair) for pair in itertools.combinations([*paths, *written], 2)):
         raise BadInput("FILE, --output and --script must be different files")
-    inputs = [*(file.path for file in files), *input_files(settings.backend, settings.options)]
-    for path in written:
-        require_writable(path, inputs, is_code=path == arguments.script)
 
-    with SearchClient(settings) as client:
+    with contextlib.ExitStack() as stack:
+        start = functools.cache(lambda: stack.enter_context(SearchClient(settings)))
+        files = load_cases(paths, [] if paths else [arguments.suite], start)
+        items = filtered(files, arguments.gtest_filter)
+        inputs = [*(file.path for file in files), *input_files(settings.backend, settings.options)]
+        for path in written:
+            require_writable(path, inputs, is_code=path == arguments.script)
+        client = start()
         findings = Findings(client)
 
         def save() -> None:

@@ -1,5 +1,6 @@
 """What a back end implements. docs/own-kernel.md is the guide."""
 
+from typing import TYPE_CHECKING
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from types import ModuleType
@@ -8,6 +9,9 @@ from typing import Any, Literal, TypeAlias, get_args
 from nvlibs_test.core.arrays import Array, Shape
 from nvlibs_test.core.element_types import BFLOAT16, HALF, DType
 from nvlibs_test.core.tensor import shape_text
+
+if TYPE_CHECKING:
+    from nvlibs_test.ops.accepts import Accepts
 
 Precision: TypeAlias = Literal["float32", "tf32", "float16", "bfloat16"]
 NARROW: dict[DType, Precision] = {HALF: "float16", BFLOAT16: "bfloat16"}
@@ -100,6 +104,12 @@ class Backend:
     #: The names of the operations that it is offered, which docs/operations.md lists. All others
     #: are reported as unsupported.
     operations: Collection[str] = ("conv",)
+    #: The convolutions that it takes. It is offered no others, and `fitted` is drawn for it.
+    accepts: "Accepts | None" = None
+
+    def outside(self, problem: Any) -> str | None:
+        """What puts `problem` outside `accepts`. Such an item does not count as unchecked."""
+        return self.accepts.why_not(problem, self.operations) if self.accepts else None
 
     def environment(self) -> dict[str, Any]:
         """Facts for the report. `version` and `device` also appear in the run's header."""

@@ -56,6 +56,20 @@ class Problem(abc.ABC):
         return []
 
     @property
+    def facts(self) -> dict[str, int | str | bool]:
+        """What a fault may depend on, under names for a person."""
+        first = next(iter(self.operands.values()))
+        return {
+            "operation": self.operation,
+            "direction": self.direction,
+            "type": first.dtype.name,
+            "layout": first.layout,
+            "rank": str(len(first.shape) - 2),
+            "batch": first.shape[0],
+            "channels": first.shape[1],
+        }
+
+    @property
     def special_input(self) -> NonFinite:
         """The special values that the kernel has to handle."""
         return "FINITE_ONLY"

@@ -63,6 +63,7 @@ class Row:
     exact: str | None = None
     wrong: dict[str, float] = field(default_factory=dict)
     zeros_pass: bool | None = None
+    outside: bool | None = None
     guards: bool | None = None
     emulated: tuple[str, ...] = ()
     numerics: dict[str, Any] = field(default_factory=dict)
@@ -84,6 +85,7 @@ class Row:
     line: int | None = None
     case: str = ""
     rerun: str = ""
+    shrink: str = ""
 
     @classmethod
     def of(cls, item: "Item", algo: str | None, outcome: Outcome, **fields: Any) -> "Row":

@@ -19,3 +19,5 @@ class Settings:
     memory_limit_mb: int = 4096  # For workspace. Negative: that much less than is free.
     reference: str = "auto"  # "cpu" keeps the reference and the comparison off the device.
     in_process: bool = False
+    # The back end itself, from cloudpickle. `backend` is then only what messages call it.
+    pickled_backend: bytes | None = field(default=None, repr=False)

@@ -1,5 +1,6 @@
 """The geometry of a window that slides over the spatial axes."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -79,10 +80,12 @@ def sliding_axes(
     return tuple(map(Axis, sizes, taps, stride, dilation, before, after))
 
 
-def geometry_text(axes: Sequence[Axis]) -> list[str]:
-    """The pads, stride and dilation that are not the defaults."""
+def geometry_text(axes: Sequence[Axis], padding: Padding) -> list[str]:
+    """The padding rule, pads, stride and dilation that are not the defaults."""
     _, _, stride, dilation, before, after = map(list, zip(*axes))
-    parts = [f"pads {before} and {after}"] if any(before + after) else []
+    parts = [] if padding == "EXPLICIT" else [f"padding {padding}"]
+    if any(before + after):
+        parts.append(f"pads {before} and {after}")
     named = (("stride", stride), ("dilation", dilation))
     return parts + [f"{name} {values}" for name, values in named if max(values) > 1]
 
@@ -111,3 +114,29 @@ def geometry_traits(axes: Sequence[Axis]) -> list[str]:
         "dilation": any(axis.dilation > 1 for axis in axes),
     }
     return [name for name, present in traits.items() if present]
+
+
+def geometry_facts(
+    axes: Sequence[Axis], outputs: Shape, window: str
+) -> dict[str, int | str | bool]:
+    """The part of `Problem.facts` for a sliding window, which is called `window`."""
+    facts: dict[str, int | str | bool] = {
+        window: "x".join(str(axis.taps) for axis in axes),
+        "padding": any(axis.before or axis.after for axis in axes),
+        "uneven padding": any(axis.before != axis.after for axis in axes),
+        "pads as wide as the window": any(axis.before >= axis.reach for axis in axes),
+        "stride": any(axis.stride > 1 for axis in axes),
+        "dilation": any(axis.dilation > 1 for axis in axes),
+        f"{window} sides that differ": len({axis.taps for axis in axes}) > 1,
+        "pads that differ between axes": len({axis.before for axis in axes}) > 1,
+        "strides that differ between axes": len({axis.stride for axis in axes}) > 1,
+        "dilations that differ between axes": len({axis.dilation for axis in axes}) > 1,
+        "output pixels": math.prod(outputs),
+    }
+    for name, axis, count in zip(("width", "height", "depth"), axes[::-1], outputs[::-1]):
+        facts[f"output {name}"] = count
+        facts[f"input {name}"] = axis.size
+        facts[f"{window} {name}"] = axis.taps
+        facts[f"stride in {name}"] = axis.stride
+        facts[f"pad in {name}"] = axis.before
+    return facts

@@ -29,6 +29,13 @@ class Residual:
         return self._differing / self.count
 
     @property
+    def relative_error(self) -> float:
+        """The norm of the errors over that of the expected result; infinite if that is zero."""
+        if not self._expected_squares:
+            return math.inf
+        return math.sqrt(self._error_squares / self._expected_squares)
+
+    @property
     def norm_ratio(self) -> float:
         """The result's norm over the expected one's; 1 if that is zero."""
         if not self._expected_squares:

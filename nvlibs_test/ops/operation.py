@@ -9,6 +9,7 @@ from nvlibs_test.core.arrays import Array
 from nvlibs_test.core.item import Item
 from nvlibs_test.core.problem import Problem
 from nvlibs_test.core.row import Row
+from nvlibs_test.numerics.mistakes import Mistake
 from nvlibs_test.numerics.passes import Criteria, Pass
 
 if TYPE_CHECKING:
@@ -79,6 +80,8 @@ class Operation(Generic[P]):
 
     # The values of `Numerics` that lead to different expected values, as keyword arguments.
     reference_variants: Sequence[Mapping[str, Any]] = ({},)
+    # The common mistakes that a wrong result is compared with, given the tensors on the host.
+    mistakes: Callable[[P, Mapping[str, Array]], Iterable[Mistake]] = lambda problem, arrays: ()
     # What to tell the reader of a row that failed the named check.
     failure_notes: Callable[[P, str | None], list[str]] = lambda problem, check: []
 

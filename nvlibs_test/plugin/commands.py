@@ -1,4 +1,4 @@
-"""The shell commands that a failure offers: to rerun a row, and to accept it as known."""
+"""The shell commands that a failure offers: to rerun a row, to shrink it, and to accept it as known."""
 
 import dataclasses
 import glob
@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from nvlibs_test.cases.loader import suites
+from nvlibs_test.cases.loader import suite_name
 from nvlibs_test.core.flags import flags_for
 from nvlibs_test.core.item import Item
 from nvlibs_test.core.row import NO_ALGORITHM
@@ -37,21 +37,35 @@ def repair_command(arguments: Sequence[str]) -> str:
 
 def rerun_command(item: Item, algo: str, settings: Settings, launcher: str) -> str:
     """A shell command that checks this item and algorithm again, from the same folder."""
-    path = Path(item.file)
-    if suites().get(path.stem) == path:
-        source = f"--nv_suite={path.stem}"
-    else:
-        source = f"--proto_path={shlex.quote(item.file)}"
-    # The rerun loads one file, so its stem has no #2 suffix. gtest's patterns cannot escape their
-    # special characters, so ? stands in for those.
-    pattern = re.sub(r"[-:*]", "?", f"{printable(path.stem)}/{item.id.partition('/')[2]}")
-    if algo != NO_ALGORITHM:
-        settings = dataclasses.replace(settings, algos=(glob.escape(algo),))
-    flags = [source, f"--gtest_filter={shlex.quote(pattern)}"]
-    flags += flags_for(settings, for_pytest=True)
+    suite = suite_name(item.file)
+    source = f"--nv_suite={suite}" if suite else f"--proto_path={shlex.quote(item.file)}"
+    flags = [source, _filter_for(item), *flags_for(_narrowed(settings, algo), for_pytest=True)]
     if item.disabled:
         flags.append("--gtest_also_run_disabled_tests")
     return " ".join([*_variables(), launcher, *flags])
+
+
+def shrink_command(item: Item, algo: str, settings: Settings, launcher: str) -> str:
+    """A shell command that makes this failure small. `launcher` is the one that starts pytest."""
+    suite = suite_name(item.file)
+    source = f"--suite={suite}" if suite else shlex.quote(os.path.join(".", item.file))
+    flags = [source, _filter_for(item), *flags_for(_narrowed(settings, algo), for_pytest=False)]
+    program = "nvlibs-test" if launcher == "pytest" else launcher.removesuffix("pytest") + "nvlibs_test"
+    return " ".join([*_variables(), program, "shrink", *flags])
+
+
+def _filter_for(item: Item) -> str:
+    """The command loads one file, so its stem has no #2 suffix. gtest's patterns cannot escape
+    their special characters, so ? stands in for those.
+    """
+    item_id = f"{printable(Path(item.file).stem)}/{item.id.partition('/')[2]}"
+    return f"--gtest_filter={shlex.quote(re.sub(r'[-:*]', '?', item_id))}"
+
+
+def _narrowed(settings: Settings, algo: str) -> Settings:
+    if algo == NO_ALGORITHM:
+        return settings
+    return dataclasses.replace(settings, algos=(glob.escape(algo),))
 
 
 def _variables() -> list[str]:

@@ -3,6 +3,7 @@
 It loads in every pytest run of its environment, so it only declares flags until cases are named.
 """
 
+import sys
 import argparse
 import contextlib
 from collections.abc import Generator, Iterator
@@ -29,7 +30,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="append",
         default=[],
         metavar="NAME",
-        help="a shipped suite; repeatable",
+        help="a shipped suite, or `fitted` for your own kernel; repeatable",
     )
     add_settings_flags(add, for_pytest=True)
     add("--nv_report", metavar="FILE", help="write the JSON report here")
@@ -43,6 +44,17 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     add("--gtest_filter", metavar="A:B-C", help="run the ids that match A or B, but not C")
     add("--gtest_also_run_disabled_tests", action="store_true", help="include DISABLED_ cases")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport() -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """pytest cuts short what `assert nvlibs_test.check(kernel)` shows, so this adds all of it."""
+    report = yield
+    if results := sys.modules.get("nvlibs_test.api.result"):
+        failed = results.take_failed_results()
+        if report.failed:
+            report.sections += [("nvlibs_test.check", str(result)) for result in failed]
+    return report
 
 
 @pytest.hookimpl(tryfirst=True)

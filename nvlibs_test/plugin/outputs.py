@@ -42,10 +42,10 @@ def foreign_outputs(config: pytest.Config, option: argparse.Namespace) -> dict[s
 def require_separate_outputs(config: pytest.Config, option: argparse.Namespace) -> None:
     """Raises BadInput for an output that would replace an input or another output."""
     from nvlibs_test.backends.registry import input_files
-    from nvlibs_test.cases.loader import suite_path
+    from nvlibs_test.cases.loader import suite_paths
 
     settings = settings_from(option)
-    paths = [*map(Path, filter(None, option.proto_path)), *map(suite_path, option.nv_suite)]
+    paths = [*map(Path, filter(None, option.proto_path)), *suite_paths(option.nv_suite)]
     inputs = [file for path in paths for file in case_files(path)]
     inputs += map(Path, input_files(settings.backend, settings.options))
     inputs += filter(None, [config.inipath])

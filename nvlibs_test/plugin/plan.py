@@ -1,5 +1,7 @@
 """What a run will do. The controlling pytest validates it once and hands it to every worker."""
 
+from nvlibs_test.fitted.sources import load_cases
+from nvlibs_test.worker.client import WorkerClient
 import dataclasses
 import os
 import re
@@ -34,15 +36,15 @@ class Plan:
     repair: str | None  # The command that updates the known failures, if there is a file.
 
     @classmethod
-    def of(cls, config: pytest.Config) -> "Plan":
-        """Raises BadInput for a bad file or flag."""
+    def of(cls, config: pytest.Config, client: Callable[[], WorkerClient]) -> "Plan":
+        """Raises BadInput for a bad file or flag. Only the `fitted` suite calls `client`."""
         option = config.option
         for flag in ("proto_path", "nv_known", "nv_report"):
             if (value := getattr(option, flag)) == "" or (isinstance(value, list) and "" in value):
                 raise BadInput(f"--{flag} is empty")
         if option.nv_update_known and not option.nv_known:
             raise BadInput("--nv_update_known needs --nv_known=FILE")
-        files = load_paths([*option.proto_path, *map(suite_path, option.nv_suite)])
+        files = load_cases(option.proto_path, option.nv_suite, client)
         settings, known = settings_from(option), KnownFile()
         if option.nv_known:
             path, updating = Path(option.nv_known), option.nv_update_known

@@ -1,5 +1,6 @@
 """Gathers a run's rows into its exit status, its last lines and its files."""
 
+from nvlibs_test.reporting.terminal import common_trait_lines
 import contextlib
 import time
 from collections.abc import Generator, Sequence
@@ -92,6 +93,14 @@ class Reporter:
         with contextlib.suppress(BadInput):  # The final save reports the error.
             self._save_progress()
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
+        """An item that the back end does not take prints no `s`. The summary counts it."""
+        is_ours = report.when == "call" and report.nodeid in self._ran
+        if is_ours and report.skipped and not hasattr(report, "wasxfail"):
+            return "skipped", "", "SKIPPED"
+        return None
+
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
         """Makes the last calls to the back end here, where Ctrl-C can still interrupt them."""
@@ -124,6 +133,7 @@ class Reporter:
             result = self._judge(report, session.exitstatus)
             session.exitstatus = result.status
             self._lines = summary_lines(report, too_little_checked=result.too_little_checked)
+            self._lines += common_trait_lines(self._plan.items, report.rows)
             if (repair := self._plan.repair) and not self._plan.updating:
                 self._lines += disagreement_lines(report.rows, self._option.nv_known, repair)
             for save in (self._save_report, self._save_known):

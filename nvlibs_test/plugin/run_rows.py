@@ -115,7 +115,7 @@ class RunRows:
         """What else the shards of one run must share. Each may have a GPU of its own."""
         plan = self._plan
         flags = dataclasses.asdict(plan.settings)
-        for name in ("cuda_device", "backend", "options", "tolerance", "seed"):
+        for name in ("cuda_device", "pickled_backend", "backend", "options", "tolerance", "seed"):
             del flags[name]  # The last four are in the environment.
         steering = (name for name in STEERING_VARIABLES if name != "CUDA_VISIBLE_DEVICES")
         # Shards that update the file run one after another, so each reads a different text.

@@ -1,5 +1,7 @@
 """Runs an item through the worker, and returns its rows as the report holds them."""
 
+from nvlibs_test.core.row import FAILURES
+from nvlibs_test.ops.registry import SEARCHABLE
 import dataclasses
 import json
 from collections.abc import Iterable
@@ -7,7 +9,7 @@ from collections.abc import Iterable
 from nvlibs_test.cases.writer import case_text
 from nvlibs_test.core.item import Item
 from nvlibs_test.core.row import Row
-from nvlibs_test.plugin.commands import rerun_command
+from nvlibs_test.plugin.commands import rerun_command, shrink_command
 from nvlibs_test.plugin.memory_lock import MemoryLock
 from nvlibs_test.plugin.plan import Plan
 from nvlibs_test.reporting.environment import environment
@@ -40,6 +42,8 @@ class ItemRunner:
             row = completed_row(checked, item, case, self._known, updating=self.plan.updating)
             if row.case:
                 row.rerun = rerun_command(item, row.algo, self._settings, self.plan.launcher)
+            if row.outcome in FAILURES and item.problem.operation in SEARCHABLE:
+                row.shrink = shrink_command(item, row.algo, self._settings, self.plan.launcher)
             rows.append(row)
         self.unfinished = []
         return rows

@@ -1,5 +1,7 @@
 """Validates a run's inputs and sets up the plugins that carry it out."""
 
+import functools
+from nvlibs_test.core.flags import settings_from
 import sys
 
 import pytest
@@ -24,7 +26,14 @@ def start_session(config: pytest.Config, worker: WorkerProcess | None = None) ->
     if WORKER_SETUP in getattr(config, "workerinput", ()):
         register(XdistWorker(config), "nvlibs-test-xdist")
         return
-    plan = Plan.of(config)
+
+    @functools.cache
+    def client() -> WorkerClient:
+        started = WorkerClient(settings_from(config.option), worker)
+        config.add_cleanup(started.close)
+        return started
+
+    plan = Plan.of(config, client)
     register(StdoutGuard(config), "nvlibs-test-stdout")
     exempt_live_objects()  # The cases stay to the end of the run.
     if config.option.collectonly:
@@ -35,11 +44,9 @@ def start_session(config: pytest.Config, worker: WorkerProcess | None = None) ->
     runner = None
     # A machine that only directs remote workers needs neither the library nor a GPU.
     if not workers or not all(map(is_remote, workers)):
-        client = WorkerClient(plan.settings, worker)
-        config.add_cleanup(client.close)
-        runner = ItemRunner(plan, client)
+        runner = ItemRunner(plan, client())
         if workers:
-            client.close()
+            client().close()
     register(Reporter(config, plan, runner), "nvlibs-test-reporter")
     if workers:
         register(XdistController(config, plan), "nvlibs-test-xdist")

@@ -59,13 +59,16 @@ def judge_run(
 
 
 def _count_items(rows_by_item: Iterable[Sequence[Row]]) -> tuple[int, int, int]:
-    """How many were checked, were declined, and had no row. A disabled item is none of these."""
+    """How many were checked, were declined, and had no row.
+
+    An item that is disabled, or outside what the back end declares, is none of these.
+    """
     checked = declined = rowless = 0
     for rows in rows_by_item:
         if not rows:
             rowless += 1
         elif any(row.outcome in CHECKED for row in rows):
             checked += 1
-        elif any(row.outcome != "disabled" for row in rows):
+        elif any(row.outcome != "disabled" and not row.outside for row in rows):
             declined += 1
     return checked, declined, rowless

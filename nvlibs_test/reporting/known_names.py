@@ -4,6 +4,7 @@ An id starts with its file's stem, which `gpu/conv.textproto` and `mobile/conv.t
 a kernel's path depends on the working folder. So both go by their path from the file's own folder.
 """
 
+from nvlibs_test.cases.loader import FITTED, FITTED_FILE
 import difflib
 import filecmp
 import os
@@ -76,6 +77,8 @@ def is_own_kernel(backend: str) -> bool:
 
 
 def _file_name(path: Path, folder: Path, recorded: Collection[str]) -> str:
+    if str(path) == FITTED_FILE:
+        return SUITE + FITTED
     if path.stem in suites() and _same_file(path, suites()[path.stem]):
         return SUITE + path.stem
     same = (name for name in recorded if _same_file(path, _located(name, folder)))

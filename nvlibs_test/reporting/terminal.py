@@ -1,5 +1,9 @@
 """What a person reads in a terminal about an item and about a run. It needs no pytest."""
 
+from nvlibs_test.cases.loader import FITTED_FILE
+from nvlibs_test.reporting.common_traits import common_traits
+from nvlibs_test.core.row import FAILURES
+from collections.abc import Iterable
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
@@ -20,6 +24,7 @@ from nvlibs_test.reporting.report import (
 from nvlibs_test.reporting.shortfall import commonest_reasons
 
 _DISAGREEMENTS = {None: "not listed", "changed": "of a different kind", "fixed": "now passing"}
+_FAR = 10  # An error of this many tolerances is far beyond rounding.
 
 
 class ItemResult(NamedTuple):
@@ -46,10 +51,30 @@ def item_result(item: Item, rows: Sequence[Row], repair: str | None = None) -> I
 
 def failure_text(item: Item, rows: Sequence[Row], repair: str | None = None) -> str:
     """Describes an item's failing rows. The first line is what pytest's short summary shows."""
-    lines = [*map(_paragraph, rows), f"{item.file}:{item.line}: {item.problem.describe()}"]
+    place = "" if item.file == FITTED_FILE else f"{item.file}:{item.line}: "
+    lines = [*map(_paragraph, rows), place + describe_item(item)]
     if repair and not all(map(is_internal, rows)):
         lines.append(f"to accept this: {repair}")
     return "\n".join(lines)
+
+
+def describe_item(item: Item) -> str:
+    """All that a kernel's result can depend on."""
+    parts = [item.problem.describe()]
+    if item.values:
+        parts.append(f"values from {item.values[0]:g} to {item.values[1]:g}")
+    if item.workspace_limit is not None:
+        parts.append(f"at most {item.workspace_limit} bytes of workspace")
+    return ", ".join(parts)
+
+
+def _headline(row: Row) -> str:
+    """A gross error is not headed `rounding`, which would invite loosening a tolerance."""
+    distance, tolerance = row.distance, row.tolerance
+    if row.check == "rounding" and distance and tolerance and distance > _FAR * tolerance:
+        times = f"{distance / tolerance:,.0f}" if distance < 1e6 * tolerance else "over a million"
+        return f"[wrong values] {row.reason}; far beyond rounding, at {times} times the tolerance"
+    return describe_failure(row)
 
 
 def _paragraph(row: Row) -> str:
@@ -58,11 +83,13 @@ def _paragraph(row: Row) -> str:
     if row.outcome == "passed":
         headline, listed = f"now passes, but is {listed}", ""
     else:
-        headline = describe_failure(row)
+        headline = _headline(row)
         if row.known and not row.known.change:
             listed = f"a different kind of failure is {listed}"
-    rerun = f"rerun: {row.rerun}" if row.rerun else ""
-    body = "\n".join(filter(None, [listed, row.details, rerun]))
+    labelled = {"rerun": row.rerun, "shrink": row.shrink}
+    commands = [f"{label}: {command}" for label, command in labelled.items() if command]
+    cause = _likely_cause(row) and f"likely cause: {_likely_cause(row)}"
+    body = "\n".join(filter(None, [listed, cause, row.details, *commands]))
     return f"{subject}{headline}\n{textwrap.indent(body, '  ')}"
 
 
@@ -75,6 +102,8 @@ def summary_lines(report: Report, *, too_little_checked: bool = False) -> list[L
             if line not in lines:
                 lines.append(line)
     lines.append(Line(f"rows (item and algorithm): {counted(report.rows)}"))
+    if outside := sum(bool(row.outside) for row in report.rows):
+        lines.append(Line(f"items outside what the kernel declares: {outside:,}"))
     lines += map(Line, _weak_rows(report.rows))
     bad = list(report.complaints)
     if report.incomplete:
@@ -82,6 +111,27 @@ def summary_lines(report: Report, *, too_little_checked: bool = False) -> list[L
     if too_little_checked:
         bad += commonest_reasons(report.rows)
     return lines + [Line(text, bad=True) for text in bad]
+
+
+def common_trait_lines(items: Iterable[Item], rows: Sequence[Row]) -> list[Line]:
+    """What the failures that turn the run red have in common, if anything stands out."""
+    failures = [row for row in rows if row.outcome in FAILURES and not is_internal(row)]
+    if not failures:
+        return []
+    failed = {row.id for row in failures}
+    passed = {row.id for row in rows if row.outcome == "passed"} - failed
+    problems = {item.id: item.problem for item in items}
+    traits = common_traits(*([problems[i] for i in sorted(ids)] for ids in (failed, passed)))
+    texts = [traits] if traits else []
+    for cause, count in Counter(filter(None, map(_likely_cause, failures))).most_common(1):
+        # One mistake can look like another on a few shapes, such as a tiny one.
+        if 2 * count >= len(failures):
+            texts.append(f"in {count} of {len(failures)} failing rows, {cause}")
+    return [Line(text, bad=True) for text in texts]
+
+
+def _likely_cause(row: Row) -> str:
+    return (row.mismatch or {}).get("likely_cause", "")
 
 
 def disagreement_lines(rows: Sequence[Row], known_file: str, repair: str) -> list[Line]:

@@ -1,5 +1,6 @@
 """Checks many short-lived cases quickly, and says in what way each fails."""
 
+import functools
 import dataclasses
 import math
 import re
@@ -68,6 +69,11 @@ class SearchClient(WorkerClient):
     def __enter__(self) -> "SearchClient":
         return self
 
+    @functools.cached_property
+    def has_declaration(self) -> bool:
+        (answer,) = self.run(_has_declaration)
+        return answer
+
     def operations(self) -> list[str]:
         return list(self.run(_operations))
 
@@ -99,4 +105,11 @@ def failures(item: Item, rows: list[Row]) -> list[Failure]:
 
 
 def _operations(engine: CheckEngine) -> Iterator[str]:
-    yield from engine.backend.operations
+    backend = engine.backend
+    yield from backend.operations
+    if backend.accepts and "bias" in backend.accepts.features:
+        yield "fused_conv"
+
+
+def _has_declaration(engine: CheckEngine) -> Iterator[bool]:
+    yield engine.backend.accepts is not None

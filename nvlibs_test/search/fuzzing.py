@@ -1,5 +1,11 @@
 """Checks random cases until the time is up, and shrinks those that fail."""
 
+import functools
+from collections.abc import Iterator
+from nvlibs_test.checks.engine import CheckEngine
+from nvlibs_test.fitted import draws
+from nvlibs_test.fitted.tasks import fitter_of
+from nvlibs_test.ops.accepts import DECLARED_OPERATIONS
 import dataclasses
 import itertools
 import math
@@ -20,6 +26,7 @@ from nvlibs_test.search.findings import Findings, headline
 # Multiply-adds in a case, and how often each limit applies. Small cases find more per second.
 _LIMITS = {2e5: 6, 2e6: 3.7, 4e7: 0.3}
 _MULTIPLY_ADDS_PER_ELEMENT = 40  # Filling and comparing an element costs about as much.
+_TRIES_PER_LIMIT = 50
 _SHRINK_SECONDS = 45.0
 _OVERTIME_SECONDS = 10.0  # For shrinking a failure that comes as the time runs out.
 # Once shrinking has taken this share of all work, a failure that looks known is only counted.
@@ -32,16 +39,33 @@ def draw(seed: int, number: int, operations: Sequence[str]) -> Item:
     rng = Random(f"{seed}/{number}")
     searches = {name: SEARCHABLE[name]() for name in operations}
     search = searches[pick(rng, {name: one.share for name, one in searches.items()})]
+    return _small_draw(search.draw, rng, number)
+
+
+def _draw_for_back_end(
+    engine: CheckEngine, seed: int, number: int, operations: Sequence[str]
+) -> Iterator[Item]:
+    """A task for the worker. Where a declaration limits the operation, it draws inside that."""
+    item = draw(seed, number, operations)
+    if engine.backend.accepts and item.problem.operation in DECLARED_OPERATIONS:
+        fitter, rng = fitter_of(engine), Random(f"fitted {seed}/{number}")
+        item = _small_draw(functools.partial(draws.draw, fitter, operations), rng, number)
+    yield item
+
+
+def _small_draw(draw_one: Callable[[Random], Item], rng: Random, number: int) -> Item:
     limit = pick(rng, _LIMITS)
-    while True:
+    for tries in itertools.count(1):
+        if tries % _TRIES_PER_LIMIT == 0:  # A declaration may allow no case that is so small.
+            limit *= 10
         try:
-            item = search.draw(rng)
+            item = draw_one(rng)
         except InvalidProblem:
             continue
-        problem = item.problem
-        elements = sum(tensor.span for tensor in problem.tensors.values())
-        if problem.multiply_adds + _MULTIPLY_ADDS_PER_ELEMENT * elements <= limit:
-            return dataclasses.replace(item, id=f"case {number}")
+        elements = sum(tensor.span for tensor in item.problem.tensors.values())
+        if item.problem.multiply_adds + _MULTIPLY_ADDS_PER_ELEMENT * elements <= limit:
+            break
+    return dataclasses.replace(item, id=f"case {number}")
 
 
 class Fuzzer:
@@ -57,7 +81,7 @@ class Fuzzer:
         deadline = self._start + (math.inf if seconds is None else seconds)
         reported = self._start
         for number in itertools.islice(itertools.count(1), cases):
-            item = draw(self._seed, number, operations)
+            item = self._draw(number, operations)
             rows = self._client.rows(item)
             failed = failures(item, rows)
             self.drawn += 1
@@ -72,6 +96,12 @@ class Fuzzer:
             if now - reported >= _PROGRESS_SECONDS:
                 self._say(self.progress())
                 reported = now
+
+    def _draw(self, number: int, operations: Sequence[str]) -> Item:
+        if not self._client.has_declaration:
+            return draw(self._seed, number, operations)
+        (item,) = self._client.run(_draw_for_back_end, self._seed, number, operations)
+        return item
 
     def progress(self) -> str:
         return (

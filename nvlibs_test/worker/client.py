@@ -1,5 +1,6 @@
 """Checks items in a worker process, and starts another whenever a kernel takes one down."""
 
+from nvlibs_test.core.backend import Backend
 import dataclasses
 import sys
 from collections.abc import Callable, Iterator
@@ -20,10 +21,13 @@ _MULTIPLY_ADDS_PER_SECOND = 2e7  # Far below the speed of our data, reference an
 class WorkerClient:
     """Use it as a context manager. Raises BadInput if the back end cannot start.
 
-    `worker` is one that is already starting with these settings.
+    `worker` is one that is already starting with these settings. `backend` is one that has
+    started in this process, for `settings.in_process`.
     """
 
-    def __init__(self, settings: Settings, worker: WorkerProcess | None = None) -> None:
+    def __init__(
+        self, settings: Settings, worker: WorkerProcess | None = None, backend: Backend | None = None
+    ) -> None:
         self.settings = dataclasses.replace(settings, backend=resolve_auto(settings.backend))
         self._runner: CheckEngine | WorkerProcess
         self.deaths: list[str] = []  # Deaths that belong to no row, such as one during `close`.
@@ -31,7 +35,7 @@ class WorkerClient:
         if settings.in_process:
             self._threads, self._guard = thread_count(), ExitGuard()
             try:
-                self._runner = CheckEngine(self.settings)
+                self._runner = CheckEngine(self.settings, backend)
             except BaseException:
                 self._guard.close()
                 raise

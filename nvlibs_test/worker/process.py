@@ -17,6 +17,7 @@ from nvlibs_test.core.settings import SETUP_SECONDS, Settings
 from nvlibs_test.worker.call_log import PROBE, CallLog, ProbeCounter
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+IN_WORKER = "NVLIBS_TEST_WORKER"  # This variable holds the process id of a worker.
 _POLL_MILLISECONDS = 50
 _EXIT_SECONDS = 2.0
 # How long a worker may give no sign of life between calls: by default, and with a short timeout.

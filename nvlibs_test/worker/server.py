@@ -3,6 +3,7 @@
 A request is a function of the engine and its arguments; the function yields what to send back.
 """
 
+from nvlibs_test.worker.process import IN_WORKER
 import contextlib
 import ctypes
 import faulthandler
@@ -23,6 +24,7 @@ _PR_SET_PDEATHSIG = 1
 
 def serve(descriptor: int, calls_descriptor: int, parent: int) -> None:
     die_with(parent)
+    os.environ[IN_WORKER] = str(os.getpid())
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
     faulthandler.enable()
     os.set_inheritable(descriptor, False)
@@ -44,9 +46,13 @@ def serve(descriptor: int, calls_descriptor: int, parent: int) -> None:
     with contextlib.suppress(EOFError):
         while True:
             task, arguments = connection.recv()
-            for value in task(engine, *arguments):
-                connection.send(("value", value))
-            connection.send(("done", None))
+            try:
+                for value in task(engine, *arguments):
+                    connection.send(("value", value))
+            except BadInput as error:
+                connection.send(("refused", str(error)))
+            else:
+                connection.send(("done", None))
     if calls.line() != idle:  # The back end was called.
         linger(threads)
 

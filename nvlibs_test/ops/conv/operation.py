@@ -10,6 +10,7 @@ from nvlibs_test.core.tensor import Tensor
 from nvlibs_test.ops.conv import config
 from nvlibs_test.ops.conv.call import ConvCall
 from nvlibs_test.ops.conv.definition import definition
+from nvlibs_test.ops.conv.mistakes import mistakes
 from nvlibs_test.ops.conv.passes import passes
 from nvlibs_test.ops.conv.problem import DIRECTIONS, ConvProblem
 from nvlibs_test.ops.operation import Operation, Search
@@ -62,4 +63,5 @@ CONV: Operation[ConvProblem] = Operation(
     samples=_samples,
     families=_families,
     search=_search,
+    mistakes=mistakes,
 )

@@ -23,6 +23,7 @@ from nvlibs_test.core.tensor import Layout, Tensor, inherited_layout, output_ten
 from nvlibs_test.core.window import (
     Axis,
     Padding,
+    geometry_facts,
     geometry_text,
     geometry_traits,
     per_axis,
@@ -140,6 +141,25 @@ class ConvProblem(Problem):
         return traits
 
     @property
+    def facts(self) -> dict[str, int | str | bool]:
+        return {
+            **super().facts,
+            "type": self.x.dtype.name,
+            "layout": self.x.layout,
+            "channels": self.w.shape[1],  # Of one group, as `filters` is.
+            "filters": self.w.shape[0] // self.groups,
+            "groups": self.groups,
+            **geometry_facts(self.axes, self.y.shape[2:], "filter"),
+            "products per output": math.prod(self.w.shape[1:]),
+            "padding rule": self.padding,
+            "flip": self.flip,
+            "alpha": self.alpha != 1,
+            "beta": self.beta != 0,
+            "math type": self.math_type,
+            "bias": False,
+        }
+
+    @property
     def scaling(self) -> tuple[float, float]:
         return self.alpha, self.beta
 
@@ -173,13 +193,15 @@ class ConvProblem(Problem):
 
     def describe(self) -> str:
         parts = [f"{name} {getattr(self, name).describe()}" for name in "xwy"]
-        parts += geometry_text(self.axes)
+        parts += geometry_text(self.axes, self.padding)
         if self.groups > 1:
             parts.append(f"{self.groups} groups")
         if self.flip:
             parts.append("filter flipped")
         if (self.alpha, self.beta) != (1, 0):
             parts.append(f"alpha {self.alpha:g}, beta {self.beta:g}")
+        if self.math_type != "DEFAULT_MATH":
+            parts.append(self.math_type)
         return ", ".join([*parts, f"summed in {self.compute_dtype}"])
 
 

@@ -10,6 +10,7 @@ from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.ops.fused_conv import config
 from nvlibs_test.ops.fused_conv.call import FusedConvCall
 from nvlibs_test.ops.fused_conv.definition import definition
+from nvlibs_test.ops.fused_conv.mistakes import mistakes
 from nvlibs_test.ops.fused_conv.passes import passes
 from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
 from nvlibs_test.ops.operation import Operation, Search
@@ -48,4 +49,5 @@ FUSED_CONV: Operation[FusedConvProblem] = Operation(
     samples=_samples,
     families=_families,
     search=_search,
+    mistakes=mistakes,
 )

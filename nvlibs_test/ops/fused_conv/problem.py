@@ -69,6 +69,11 @@ class ConvWithEpilogue(Problem):
         return [*self.conv.traits, "bias"] if self.bias else self.conv.traits
 
     @property
+    def facts(self) -> dict[str, int | str | bool]:
+        epilogue: dict[str, int | str] = {"bias": bool(self.bias), "activation": self.activation}
+        return {**self.conv.facts, "operation": self.operation, **epilogue}
+
+    @property
     def scaling(self) -> tuple[float, float]:
         return self.conv.scaling
 
@@ -111,6 +116,10 @@ class FusedConvProblem(ConvWithEpilogue):
         if not bias and activation == "NO_ACTIVATION":
             raise InvalidProblem("a fused convolution needs a bias or an activation", "bias")
         return cls(conv, bias_tensor(conv, conv.y.dtype) if bias else None, activation)
+
+    @property
+    def is_bias_only(self) -> bool:
+        return self.activation == "NO_ACTIVATION"
 
 
 def bias_tensor(conv: ConvProblem, dtype: DType) -> Tensor:

@@ -19,6 +19,7 @@ from nvlibs_test.core.tensor import Layout, Tensor, inherited_layout, output_ten
 from nvlibs_test.core.window import (
     Axis,
     Padding,
+    geometry_facts,
     geometry_text,
     geometry_traits,
     per_axis,
@@ -85,6 +86,10 @@ class Pooling(Problem):
     @property
     def traits(self) -> list[str]:
         return [self.mode]
+
+    @property
+    def facts(self) -> dict[str, int | str | bool]:
+        return {**super().facts, "mode": self.mode}
 
     @property
     def special_input(self) -> NonFinite:
@@ -209,12 +214,18 @@ class PoolProblem(Pooling):
         return [self.mode, *geometry_traits(self.axes), *ceil]
 
     @property
+    def facts(self) -> dict[str, int | str | bool]:
+        geometry = geometry_facts(self.axes, self.y.shape[2:], "window")
+        rules: dict[str, int | str] = {"padding rule": self.padding, "ceil mode": self.ceil_mode}
+        return {**super().facts, **geometry, **rules}
+
+    @property
     def is_always_zero(self) -> bool:
         return not all(bins.count.any() for bins in self.bins)
 
     def _window_text(self) -> list[str]:
         ceil = ["ceil mode"] if self.ceil_mode else []
-        return [f"window {list(self.window)}", *geometry_text(self.axes), *ceil]
+        return [f"window {list(self.window)}", *geometry_text(self.axes, self.padding), *ceil]
 
 
 def check_data(x: Tensor, mode: PoolMode, non_finite: NonFinite) -> None:

@@ -1,0 +1,1 @@
+"""`nvlibs_test.check`: a run from Python, with no pytest."""

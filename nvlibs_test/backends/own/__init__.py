@@ -1,0 +1,1 @@
+"""Back ends made from a user's own function."""

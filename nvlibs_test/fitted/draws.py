@@ -1,0 +1,29 @@
+"""Fuzzing's random cases, moved into a declaration."""
+
+from collections.abc import Collection
+import dataclasses
+from random import Random
+
+from nvlibs_test.core.errors import InvalidProblem
+from nvlibs_test.core.item import Item
+from nvlibs_test.fitted.fitting import Fitter
+from nvlibs_test.fitted.layer import Layer
+from nvlibs_test.fitted.suite import require_variants
+from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.conv.search import SEARCH
+
+
+def draw(fitter: Fitter, operations: Collection[str], rng: Random) -> Item:
+    """A corner-heavy convolution that the back end takes."""
+    variant = rng.choice(require_variants(fitter))
+    while True:
+        try:
+            item = SEARCH.draw(rng)
+        except InvalidProblem:
+            continue
+        conv = item.problem
+        if isinstance(conv, ConvProblem) and len(conv.axes) == variant.rank:
+            bias = "fused_conv" in operations and ("conv" not in operations or rng.random() < 0.4)
+            layer = fitter.fit(Layer.like(conv).but(bias=bias), variant, rng)
+            problem = layer.problem(rng.choice(fitter.accepts.directions))
+            return dataclasses.replace(item, problem=problem)

@@ -1,0 +1,90 @@
+"""The text of the `fitted` suite for one declaration."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from random import Random
+
+from nvlibs_test.cases.generation import comment
+from nvlibs_test.cases.writer import case_text
+from nvlibs_test.core.errors import BadInput
+from nvlibs_test.core.item import Item
+from nvlibs_test.fitted.fitting import Fitter, Variant
+from nvlibs_test.fitted.layer import Layer
+from nvlibs_test.fitted.parts import LARGE_PARTS, SMALL_PARTS, Drawer, Part, assorted
+from nvlibs_test.ops.conv.problem import DIRECTIONS
+
+# The small parts are drawn once for each type, layout and rank, until they have run this many
+# times in all directions together. Past that, the variants take turns.
+_MAX_ROUNDS = 3
+_MIN_CASES = 500  # A narrow `where` makes many layers the same, so more are drawn up to this.
+_MAX_EXTRA_ROUNDS = 8
+_MAX_MULTIPLY_ADDS = 1 << 27  # Of one case. Rounding up to a multiple can make one much larger.
+
+
+def suite_text(fitter: Fitter) -> str:
+    """Raises BadInput if no layer can be found that the back end takes."""
+    variants = require_variants(fitter)
+    rounds = min(len(variants), _MAX_ROUNDS // len(fitter.accepts.directions))
+    names: set[str] = set()
+    sections = []
+
+    def add(part: Part, round_numbers: Sequence[int]) -> None:
+        texts = []
+        for number in round_numbers:
+            for layer in _layers(fitter, part, variants, number):
+                if layer.name() not in names and _is_affordable(layer):
+                    names.add(layer.name())
+                    texts += _case_texts(fitter, layer, f"{part.__name__}.{layer.name()}")
+        if texts:
+            sections.append(comment(f"{part.__name__}: {part.__doc__}") + "".join(texts))
+
+    for part in SMALL_PARTS:
+        add(part, range(rounds))
+    for part in LARGE_PARTS:
+        add(part, [0])
+    for number in range(rounds, rounds + _MAX_EXTRA_ROUNDS):
+        if len(names) >= _MIN_CASES:
+            break
+        add(assorted, [number])
+    if not names:
+        raise BadInput(f"every case that fits has over {_MAX_MULTIPLY_ADDS:,} multiply-adds")
+    return "\n".join(sections)
+
+
+def require_variants(fitter: Fitter) -> list[Variant]:
+    if variants := fitter.variants():
+        return variants
+    raise BadInput(
+        "no convolution was found that `where` accepts. Check it, or write a case file for the"
+        " shapes that the kernel takes"
+    )
+
+
+def _layers(fitter: Fitter, part: Part, variants: list[Variant], number: int) -> Iterator[Layer]:
+    """One round of a part. Over as many rounds as there are variants, each variant gets all of it.
+
+    The turns are shuffled, or a variant would get only some remainders of the counts.
+    """
+    seed = f"{part.__name__} {number}"
+    turns = Random(part.__name__)
+    by_rank = {
+        rank: part(Drawer(Random(seed), rank, fitter.accepts.features))
+        for rank in sorted({variant.rank for variant in variants})
+    }
+    for layers in itertools.zip_longest(*by_rank.values()):
+        variant = variants[(turns.randrange(len(variants)) + number) % len(variants)]
+        if wanted := dict(zip(by_rank, layers))[variant.rank]:
+            yield fitter.fit(wanted, variant, Random(f"{seed} {wanted.name()}"))
+
+
+def _is_affordable(layer: Layer) -> bool:
+    return layer.problem().multiply_adds <= _MAX_MULTIPLY_ADDS
+
+
+def _case_texts(fitter: Fitter, layer: Layer, label: str) -> list[str]:
+    """A bias makes a case forward only, so the gradients then have cases of their own."""
+    directions = fitter.accepts.directions
+    if directions == DIRECTIONS and not layer.bias:
+        return [case_text(Item(layer.problem(), label=label), all_directions=True)]
+    labels = {d: label if d == directions[0] else f"{label}_{d}" for d in directions}
+    return [case_text(Item(layer.problem(d), label=labels[d])) for d in directions]
