@@ -7,14 +7,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nvlibs_test.ops.accepts import Accepts
-    from nvlibs_test.core.errors import BadInput
-    from nvlibs_test.api.result import CheckResult
     from nvlibs_test.api.checking import check
+    from nvlibs_test.api.result import CheckResult
     from nvlibs_test.backends.own.decorator import kernel
     from nvlibs_test.core.backend import Algorithm, Backend, Numerics, Unsupported
+    from nvlibs_test.core.errors import BadInput
     from nvlibs_test.importers.torch_recorder import record_torch
     from nvlibs_test.numerics.upstream import tensor_data_equal
+    from nvlibs_test.ops.accepts import Accepts
     from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
     from nvlibs_test.ops.conv.call import ConvCall
     from nvlibs_test.ops.conv.problem import ConvProblem
@@ -28,13 +28,11 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Accepts",
-    "BadInput",
-    "CheckResult",
-    "check",
-    "kernel",
     "AdaptivePoolProblem",
     "Algorithm",
     "Backend",
+    "BadInput",
+    "CheckResult",
     "ConvCall",
     "ConvProblem",
     "FusedConvCall",
@@ -45,6 +43,8 @@ __all__ = [
     "QuantizedConvCall",
     "QuantizedConvProblem",
     "Unsupported",
+    "check",
+    "kernel",
     "record_torch",
     "tensor_data_equal",
 ]

@@ -48,7 +48,9 @@ def _report_lines(
     failures.sort(key=lambda failure: failure[0].problem.multiply_adds)
     lines = [f"{item.id}\n{text}\n" for item, text in failures[:_FAILURES_SHOWN]]
     if len(failures) > _FAILURES_SHOWN:
-        lines.append(f"These are the {_FAILURES_SHOWN} smallest of {len(failures)} failing items.\n")
+        lines.append(
+            f"These are the {_FAILURES_SHOWN} smallest of {len(failures)} failing items.\n"
+        )
     summary = terminal.summary_lines(report, too_little_checked=run.too_little_checked)
     summary += terminal.common_trait_lines((item for item, _ in checked), report.rows)
     lines += (f"nvlibs-test: {line.text}" for line in summary)

@@ -7,6 +7,8 @@ import importlib.metadata
 import importlib.util
 import inspect
 import os
+import pickle
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -15,8 +17,12 @@ from typing import Any
 from nvlibs_test.backends.cudnn import extras
 from nvlibs_test.backends.cudnn.driver import find_gpu
 from nvlibs_test.backends.cudnn.loading import wheel_folder
-from nvlibs_test.core.backend import Algorithm, Backend, Kernel, Unavailable
+from nvlibs_test.backends.own.call_function import FunctionBackend
+from nvlibs_test.backends.own.declared import DeclaredBackend
+from nvlibs_test.backends.own.decorator import declaration_of
+from nvlibs_test.core.backend import Backend, Unavailable
 from nvlibs_test.core.errors import BadInput, near_miss
+from nvlibs_test.core.settings import Settings
 
 ENTRY_POINT_GROUP = "nvlibs_test.backends"
 # Name: the class, and the extra that installs what it imports.
@@ -36,18 +42,9 @@ BUILT_IN = {
     "opencl": ("nvlibs_test.backends.opencl.backend:OpenclBackend", "opencl"),
 }
 _CUPY_WITHOUT_CUDNN = ("cupy", "cutlass")  # The cuDNN back ends check the driver themselves.
+_COMPILED_FILE = re.compile(r"\.(so(\.\d+)*|dll|dylib|o|c|cc|cpp|cu|cubin|ptx)$")
 _NVIDIA_VENDOR_ID = "0x10de"
 _PCI_DISPLAY_CLASS = "0x03"
-
-
-class FunctionBackend(Backend):
-    """A plain function, as one direct algorithm that keeps the case's precision."""
-
-    def __init__(self, function: Kernel) -> None:
-        self._function = function
-
-    def run(self, call: Any, algorithm: Algorithm) -> None:
-        self._function(call)
 
 
 def has_nvidia_gpu(root: Path = Path("/")) -> bool:
@@ -91,18 +88,35 @@ def input_files(name: str, options: Mapping[str, str]) -> list[str]:
     return [*source_files(name), *filter(os.path.isfile, options.values())]
 
 
+def backend_for(settings: Settings) -> Backend:
+    """The back end that `settings` name or hold. Raises BadInput with the cause."""
+    if settings.pickled_backend is None:
+        return start_backend(settings.backend, settings.options, settings.cuda_device)
+    with explained(settings.backend):
+        found = pickle.loads(settings.pickled_backend)
+        return as_backend(found, settings.options, settings.cuda_device)
+
+
 def start_backend(name: str, options: Mapping[str, str], cuda_device: int = 0) -> Backend:
     """Imports and constructs a back end, or raises BadInput with the cause."""
     with explained(name):
         if name in _CUPY_WITHOUT_CUDNN and (gpu := find_gpu(cuda_device)):
             extras.require_cupy_runs(gpu)
-        found = _import_object(name)
-        if isinstance(found, type) and issubclass(found, Backend):
-            return found(**_arguments(found, options, cuda_device))
-        if isinstance(found, type) or not (callable(found) or isinstance(found, Backend)):
-            raise Unavailable("it is neither a function nor a subclass of nvlibs_test.Backend")
-        _arguments(Backend, options, cuda_device)
-        return found if isinstance(found, Backend) else FunctionBackend(found)
+        return as_backend(_import_object(name), options, cuda_device)
+
+
+def as_backend(found: object, options: Mapping[str, str], cuda_device: int) -> Backend:
+    """Takes a Backend, a subclass of it, or a function. Raises Unavailable."""
+    if isinstance(found, type) and issubclass(found, Backend):
+        return found(**_arguments(found, options, cuda_device))
+    _arguments(Backend, options, cuda_device)  # Only a class has options.
+    if isinstance(found, Backend):
+        return found
+    if isinstance(found, type) or not callable(found):
+        raise Unavailable("it is neither a function nor a subclass of nvlibs_test.Backend")
+    if declaration := declaration_of(found):
+        return DeclaredBackend(declaration, cuda_device)
+    return FunctionBackend(found)
 
 
 @contextlib.contextmanager
@@ -139,6 +153,12 @@ def _import_object(name: str) -> object:
             )
         name = targets[name]
     source, _, attribute = name.rpartition(":")
+    if _COMPILED_FILE.search(source) and not _is_module(source):
+        raise Unavailable(
+            f"{source} is not Python. Load it with ctypes or CuPy in a small file.py, call it from"
+            " a function that has @nvlibs_test.kernel, and name that as file.py:function."
+            " docs/own-kernel.md has examples for C and CUDA"
+        )
     if source_files(name):
         module = _import_file(Path(source))
     else:
@@ -148,6 +168,14 @@ def _import_object(name: str) -> object:
         public = [name for name in vars(module) if not name.startswith("_")]
         raise Unavailable(f"{source} has no {attribute}; {near_miss(attribute, public)}")
     return getattr(module, attribute)
+
+
+def _is_module(name: str) -> bool:
+    """A package may have a module called `c` or `cu`."""
+    try:
+        return not os.path.exists(name) and importlib.util.find_spec(name) is not None
+    except (ImportError, ValueError):
+        return False
 
 
 def _import_file(path: Path) -> object:

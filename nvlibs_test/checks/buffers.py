@@ -9,8 +9,16 @@ import functools
 
 import numpy as np
 
-from nvlibs_test.checks.memory import ALIGNMENT, Memory, tensor_view
-from nvlibs_test.core.arrays import Array, bits, from_vectors, module_of, to_host, to_vectors
+from nvlibs_test.checks.memory import Memory, tensor_view
+from nvlibs_test.core.arrays import (
+    ALIGNMENT,
+    Array,
+    bits,
+    from_vectors,
+    module_of,
+    to_host,
+    to_vectors,
+)
 from nvlibs_test.core.element_types import (
     ELEMENT_TYPES,
     HALF,

@@ -12,11 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from nvlibs_test.core.arrays import Array, module_of
+from nvlibs_test.core.arrays import ALIGNMENT, Array, module_of
 from nvlibs_test.core.backend import Backend, DeviceLost, Unavailable
 from nvlibs_test.core.tensor import Tensor
 
-ALIGNMENT = 256  # In bytes. With less alignment, libraries do not offer their fastest kernels.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 

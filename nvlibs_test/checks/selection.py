@@ -1,10 +1,10 @@
 """Which of a back end's algorithms an item runs."""
 
-from nvlibs_test.checks.errors import OutsideDeclaration
 import dataclasses
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
+from nvlibs_test.checks.errors import OutsideDeclaration
 from nvlibs_test.core.backend import Algorithm, Backend, Unsupported
 from nvlibs_test.core.item import Item
 from nvlibs_test.core.problem import Problem

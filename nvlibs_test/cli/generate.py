@@ -1,15 +1,15 @@
 """Write a family of generated cases."""
 
-from nvlibs_test.cases.loader import FITTED
-from nvlibs_test.core.settings import Settings
-from nvlibs_test.schema.textproto import printable
 import argparse
 import sys
 from pathlib import Path
 
 from nvlibs_test.cases.generation import families, generate
+from nvlibs_test.cases.loader import FITTED
 from nvlibs_test.core.errors import BadInput
+from nvlibs_test.core.settings import Settings
 from nvlibs_test.reporting.files import require_writable, write_atomically
+from nvlibs_test.schema.textproto import printable
 
 _NUMBERS = ("seed", "max_multiply_adds", "max_bytes", "minimum_channel_size")
 

@@ -1,8 +1,8 @@
 """Reduce a failing, crashing or hanging case to a minimal one that fails the same way."""
 
+import argparse
 import contextlib
 import functools
-import argparse
 import itertools
 from pathlib import Path
 from typing import TYPE_CHECKING

@@ -19,6 +19,7 @@ Shape: TypeAlias = tuple[int, ...]
 Box: TypeAlias = tuple[slice, ...]
 
 
+ALIGNMENT = 256  # Bytes, of every array that a kernel gets. With less, libraries hide fast kernels.
 LANES = 4  # Channels in one vector of NCHW_VECT_C.
 
 
@@ -31,6 +32,16 @@ def module_of(array: Array) -> Any:
 def to_host(array: Array) -> Array:
     """`array` in host memory; no copy if it is there already."""
     return array if module_of(array) is np else array.get()
+
+
+def aligned_zeros(xp: Any, count: int, dtype: DType) -> Array:
+    """A flat array of `xp`, which is NumPy or CuPy, at an aligned address."""
+    nbytes = count * dtype.itemsize
+    if xp is not np:  # CUDA aligns every allocation.
+        return xp.zeros(nbytes, np.uint8).view(dtype)
+    block = np.zeros(nbytes + ALIGNMENT, np.uint8)
+    start = -block.ctypes.data % ALIGNMENT
+    return block[start : start + nbytes].view(dtype)
 
 
 def bits(array: Array) -> Array:

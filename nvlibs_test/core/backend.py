@@ -1,10 +1,9 @@
 """What a back end implements. docs/own-kernel.md is the guide."""
 
-from typing import TYPE_CHECKING
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 from nvlibs_test.core.arrays import Array, Shape
 from nvlibs_test.core.element_types import BFLOAT16, HALF, DType

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from nvlibs_test.core.arrays import Array, Box, Shape, bits, convert, module_of
+from nvlibs_test.core.arrays import Array, Box, Shape, aligned_zeros, bits, convert, module_of
 from nvlibs_test.core.backend import check_shape
 from nvlibs_test.core.element_types import DOUBLE
 from nvlibs_test.core.tensor import Tensor, packed_strides
@@ -32,7 +32,7 @@ ROW_ORDER = (
 
 def zeros(xp: Any, tensor: Tensor) -> Array:
     """A new array of `xp` with the tensor's exact strides."""
-    return view_as(xp.zeros(tensor.nbytes, "uint8").view(tensor.dtype), tensor)
+    return view_as(aligned_zeros(xp, tensor.span, tensor.dtype), tensor)
 
 
 def view_as(array: Array, tensor: Tensor) -> Array:
@@ -109,7 +109,7 @@ def _zeros_like(array: Array, shape: Shape) -> Array:
     for layout in ("NCHW", "NHWC"):
         if strides == packed_strides(array.shape, layout):
             steps = tuple(step * array.itemsize for step in packed_strides(shape, layout))
-            flat = xp.zeros(math.prod(shape), array.dtype)
+            flat = aligned_zeros(xp, math.prod(shape), array.dtype)
             return xp.lib.stride_tricks.as_strided(flat, shape, steps)
     return xp.zeros_like(array, shape=shape)
 

@@ -1,7 +1,7 @@
 """Fuzzing's random cases, moved into a declaration."""
 
-from collections.abc import Collection
 import dataclasses
+from collections.abc import Collection
 from random import Random
 
 from nvlibs_test.core.errors import InvalidProblem

@@ -84,7 +84,8 @@ class Fitter:
             problems = [layer.problem(direction) for direction in self.accepts.directions]
         except InvalidProblem:
             return False
-        return all(map(self._takes, problems))
+        # No kernel could pass one whose windows see only padding.
+        return all(not p.is_always_zero and self._takes(p) for p in problems)
 
     def _starts_of(self, variant: Variant) -> list[Layer]:
         """A few accepted layers. They depend on the declaration alone."""

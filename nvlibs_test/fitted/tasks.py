@@ -8,8 +8,8 @@ from nvlibs_test.cases.loader import FITTED_FILE, CaseFile, load_text
 from nvlibs_test.checks.engine import CheckEngine
 from nvlibs_test.core.errors import BadInput
 from nvlibs_test.core.problem import Problem
-from nvlibs_test.core.settings import SETUP_SECONDS
 from nvlibs_test.core.row import NO_ALGORITHM
+from nvlibs_test.core.settings import SETUP_SECONDS
 from nvlibs_test.fitted.fitting import Fitter
 from nvlibs_test.fitted.suite import suite_text
 from nvlibs_test.worker.client import WorkerClient
@@ -21,7 +21,9 @@ def fitted_text(client: WorkerClient) -> str:
     try:
         (text,) = client.run(_suite_text)
     except WorkerLost as lost:
-        raise BadInput(f"the fitted suite cannot be drawn: {lost}\n{lost.output}".rstrip()) from None
+        raise BadInput(
+            f"the fitted suite cannot be drawn: {lost}\n{lost.output}".rstrip()
+        ) from None
     return text
 
 

@@ -1,7 +1,6 @@
 """A back end's declaration of the convolutions that it takes. docs/own-kernel.md is the guide."""
 
-from collections.abc import Collection
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 

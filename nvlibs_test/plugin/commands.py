@@ -1,4 +1,4 @@
-"""The shell commands that a failure offers: to rerun a row, to shrink it, and to accept it as known."""
+"""The shell commands that a failure offers: to rerun a row, shrink it or accept it as known."""
 
 import dataclasses
 import glob
@@ -50,7 +50,9 @@ def shrink_command(item: Item, algo: str, settings: Settings, launcher: str) -> 
     suite = suite_name(item.file)
     source = f"--suite={suite}" if suite else shlex.quote(os.path.join(".", item.file))
     flags = [source, _filter_for(item), *flags_for(_narrowed(settings, algo), for_pytest=False)]
-    program = "nvlibs-test" if launcher == "pytest" else launcher.removesuffix("pytest") + "nvlibs_test"
+    program = (
+        "nvlibs-test" if launcher == "pytest" else launcher.removesuffix("pytest") + "nvlibs_test"
+    )
     return " ".join([*_variables(), program, "shrink", *flags])
 
 

@@ -3,9 +3,9 @@
 It loads in every pytest run of its environment, so it only declares flags until cases are named.
 """
 
-import sys
 import argparse
 import contextlib
+import sys
 from collections.abc import Generator, Iterator
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """What a run will do. The controlling pytest validates it once and hands it to every worker."""
 
-from nvlibs_test.fitted.sources import load_cases
-from nvlibs_test.worker.client import WorkerClient
 import dataclasses
 import os
 import re
@@ -11,16 +9,18 @@ from pathlib import Path
 
 import pytest
 
-from nvlibs_test.cases.loader import CaseFile, load_paths, suite_path
+from nvlibs_test.cases.loader import CaseFile
 from nvlibs_test.core.errors import BadInput
 from nvlibs_test.core.flags import settings_from
 from nvlibs_test.core.item import Item
 from nvlibs_test.core.settings import Settings
+from nvlibs_test.fitted.sources import load_cases
 from nvlibs_test.plugin.commands import pytest_command, repair_command
 from nvlibs_test.plugin.outputs import require_separate_outputs
 from nvlibs_test.plugin.shards import Shard
 from nvlibs_test.reporting.files import require_writable
 from nvlibs_test.reporting.known_file import KnownFile
+from nvlibs_test.worker.client import WorkerClient
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Gathers a run's rows into its exit status, its last lines and its files."""
 
-from nvlibs_test.reporting.terminal import common_trait_lines
 import contextlib
 import time
 from collections.abc import Generator, Sequence
@@ -23,7 +22,12 @@ from nvlibs_test.reporting.gate import RunResult, judge_run
 from nvlibs_test.reporting.report import (
     Report,
 )
-from nvlibs_test.reporting.terminal import Line, disagreement_lines, summary_lines
+from nvlibs_test.reporting.terminal import (
+    Line,
+    common_trait_lines,
+    disagreement_lines,
+    summary_lines,
+)
 from nvlibs_test.worker.interruption import Interruption
 
 # The report is also saved along the way, since nothing can be done after SIGKILL.

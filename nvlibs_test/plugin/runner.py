@@ -1,14 +1,13 @@
 """Runs an item through the worker, and returns its rows as the report holds them."""
 
-from nvlibs_test.core.row import FAILURES
-from nvlibs_test.ops.registry import SEARCHABLE
 import dataclasses
 import json
 from collections.abc import Iterable
 
 from nvlibs_test.cases.writer import case_text
 from nvlibs_test.core.item import Item
-from nvlibs_test.core.row import Row
+from nvlibs_test.core.row import FAILURES, Row
+from nvlibs_test.ops.registry import SEARCHABLE
 from nvlibs_test.plugin.commands import rerun_command, shrink_command
 from nvlibs_test.plugin.memory_lock import MemoryLock
 from nvlibs_test.plugin.plan import Plan

@@ -1,11 +1,11 @@
 """Validates a run's inputs and sets up the plugins that carry it out."""
 
 import functools
-from nvlibs_test.core.flags import settings_from
 import sys
 
 import pytest
 
+from nvlibs_test.core.flags import settings_from
 from nvlibs_test.core.garbage_collection import exempt_live_objects
 from nvlibs_test.plugin.items import CasesPlugin
 from nvlibs_test.plugin.keys import WORKER_SETUP

@@ -29,7 +29,8 @@ def common_traits(failing: Sequence[Problem], passing: Sequence[Problem]) -> str
     if len(failed) < 2 or not passing or len(failed) > _MAX_ITEMS:
         return None
     others = [problem.facts for problem in passing[:: 1 + len(passing) // _MAX_ITEMS]]
-    conditions, chosen = list(_conditions(failed)), []
+    conditions = list(_conditions(failed))
+    chosen: list[_Condition] = []
     while others and conditions and len(chosen) < _MAX_CONDITIONS:
         chances = [_log_chance(condition, len(failed), others) for condition in conditions]
         if min(chances) > math.log(_MAX_CHANCE):

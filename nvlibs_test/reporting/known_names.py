@@ -4,7 +4,6 @@ An id starts with its file's stem, which `gpu/conv.textproto` and `mobile/conv.t
 a kernel's path depends on the working folder. So both go by their path from the file's own folder.
 """
 
-from nvlibs_test.cases.loader import FITTED, FITTED_FILE
 import difflib
 import filecmp
 import os
@@ -13,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nvlibs_test.backends.registry import source_files
-from nvlibs_test.cases.loader import CaseFile, suites
+from nvlibs_test.cases.loader import FITTED, FITTED_FILE, CaseFile, suites
 from nvlibs_test.schema.textproto import printable
 
 SUITE = "suite:"  # Starts the name of a shipped suite, wherever that is installed.

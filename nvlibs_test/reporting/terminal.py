@@ -1,16 +1,14 @@
 """What a person reads in a terminal about an item and about a run. It needs no pytest."""
 
-from nvlibs_test.cases.loader import FITTED_FILE
-from nvlibs_test.reporting.common_traits import common_traits
-from nvlibs_test.core.row import FAILURES
-from collections.abc import Iterable
 import textwrap
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
+from nvlibs_test.cases.loader import FITTED_FILE
 from nvlibs_test.core.item import Item
-from nvlibs_test.core.row import CHECKED, NO_ALGORITHM, Row
+from nvlibs_test.core.row import CHECKED, FAILURES, NO_ALGORITHM, Row
+from nvlibs_test.reporting.common_traits import common_traits
 from nvlibs_test.reporting.environment import describe_backend
 from nvlibs_test.reporting.report import (
     Report,

@@ -1,7 +1,7 @@
 """Checks many short-lived cases quickly, and says in what way each fails."""
 
-import functools
 import dataclasses
+import functools
 import math
 import re
 from collections.abc import Iterator

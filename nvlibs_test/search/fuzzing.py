@@ -1,22 +1,21 @@
 """Checks random cases until the time is up, and shrinks those that fail."""
 
-import functools
-from collections.abc import Iterator
-from nvlibs_test.checks.engine import CheckEngine
-from nvlibs_test.fitted import draws
-from nvlibs_test.fitted.tasks import fitter_of
-from nvlibs_test.ops.accepts import DECLARED_OPERATIONS
 import dataclasses
+import functools
 import itertools
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from random import Random
 
+from nvlibs_test.checks.engine import CheckEngine
 from nvlibs_test.core.errors import InvalidProblem
 from nvlibs_test.core.item import Item
 from nvlibs_test.core.row import CHECKED
+from nvlibs_test.fitted import draws
+from nvlibs_test.fitted.tasks import fitter_of
+from nvlibs_test.ops.accepts import DECLARED_OPERATIONS
 from nvlibs_test.ops.registry import SEARCHABLE
 from nvlibs_test.sampling.corners import pick
 from nvlibs_test.schema.textproto import printable

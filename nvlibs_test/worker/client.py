@@ -1,6 +1,5 @@
 """Checks items in a worker process, and starts another whenever a kernel takes one down."""
 
-from nvlibs_test.core.backend import Backend
 import dataclasses
 import sys
 from collections.abc import Callable, Iterator
@@ -8,6 +7,7 @@ from typing import Any
 
 from nvlibs_test.backends.registry import resolve_auto
 from nvlibs_test.checks.engine import CheckEngine
+from nvlibs_test.core.backend import Backend
 from nvlibs_test.core.errors import BadInput
 from nvlibs_test.core.item import Item, cost
 from nvlibs_test.core.row import FAILURES, NO_ALGORITHM, Row
@@ -26,7 +26,10 @@ class WorkerClient:
     """
 
     def __init__(
-        self, settings: Settings, worker: WorkerProcess | None = None, backend: Backend | None = None
+        self,
+        settings: Settings,
+        worker: WorkerProcess | None = None,
+        backend: Backend | None = None,
     ) -> None:
         self.settings = dataclasses.replace(settings, backend=resolve_auto(settings.backend))
         self._runner: CheckEngine | WorkerProcess

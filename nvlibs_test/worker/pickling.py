@@ -47,7 +47,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             signatures = {name: (f.argtypes, f.restype) for name, f in used.items()}
             return _load_library, (type(obj), _location(obj), signatures)
         if isinstance(obj, ctypes._CFuncPtr) and (library := _library_of(obj)):  # type: ignore[attr-defined]
-            return _find_function, (library, obj.__name__, obj.argtypes, obj.restype)
+            return _find_function, (library, vars(obj)["__name__"], obj.argtypes, obj.restype)
         if isinstance(obj, type) and hasattr(obj, "_ndim_"):  # From numpy.ctypeslib.ndpointer.
             return np.ctypeslib.ndpointer, (obj._dtype_, obj._ndim_, obj._shape_, obj._flags_)  # type: ignore[attr-defined]
         if isinstance(obj, type) and issubclass(obj, ctypes._Pointer) and hasattr(obj, "_type_"):

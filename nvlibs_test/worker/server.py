@@ -3,7 +3,6 @@
 A request is a function of the engine and its arguments; the function yields what to send back.
 """
 
-from nvlibs_test.worker.process import IN_WORKER
 import contextlib
 import ctypes
 import faulthandler
@@ -18,6 +17,7 @@ from nvlibs_test.core.errors import BadInput
 from nvlibs_test.core.garbage_collection import end_startup
 from nvlibs_test.worker.call_log import PROBE, CallLog
 from nvlibs_test.worker.exits import linger, thread_count
+from nvlibs_test.worker.process import IN_WORKER
 
 _PR_SET_PDEATHSIG = 1
 

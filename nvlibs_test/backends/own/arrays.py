@@ -5,10 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from nvlibs_test.core.arrays import Array
+from nvlibs_test.core.arrays import ALIGNMENT, Array
 from nvlibs_test.core.backend import KernelError, Unavailable
-
-_ALIGNMENT = 256
 
 
 class PlainArrays:
@@ -90,7 +88,7 @@ def _surroundings(array: Array) -> tuple[Array, int]:
         raise TypeError("the array lies in memory that NumPy did not allocate")
     memory = owner.ravel("K").view(np.uint8)
     offset = array.ctypes.data - memory.ctypes.data
-    return memory[offset % _ALIGNMENT :], offset - offset % _ALIGNMENT
+    return memory[offset % ALIGNMENT :], offset - offset % ALIGNMENT
 
 
 def _require_instance(returned: Any, kind: type, name: str) -> None:

@@ -19,8 +19,8 @@ class FunctionBackend(Backend):
         returned = self._function(call)
         if hasattr(returned, "shape") and _is_untouched(call):
             raise KernelError(
-                "the function returned an array and left call.result unwritten. Write it with"
-                " `call.result[...] = values`, or use @nvlibs_test.kernel, which takes a returned one"
+                "the function returned an array and left call.result unwritten. Write"
+                " `call.result[...] = values`, or use @nvlibs_test.kernel, where it may be returned"
             )
 
 

@@ -8,7 +8,7 @@ from nvlibs_test.backends.lowering.dialect import Dialect
 from nvlibs_test.backends.lowering.lower import Lowered, lower
 from nvlibs_test.backends.own.arrays import PlainArrays, TorchTensors
 from nvlibs_test.backends.own.decorator import Declaration
-from nvlibs_test.core.arrays import Array
+from nvlibs_test.core.arrays import Array, aligned_zeros
 from nvlibs_test.core.backend import Algorithm, Backend, Kernel, KernelError, WrongShape
 from nvlibs_test.core.emulation import zeros
 from nvlibs_test.core.problem import Problem
@@ -49,7 +49,9 @@ class DeclaredBackend(Backend):
         if isinstance(problem, FusedConvProblem) and problem.scaling != (1, 0):
             return "it has alpha or beta ahead of a bias or an activation"
         conv = problem.conv if isinstance(problem, FusedConvProblem) else problem
-        return self.accepts.wrong_tensors(conv) or self.accepts.why_not(self._lower(problem).problem)
+        return self.accepts.wrong_tensors(conv) or self.accepts.why_not(
+            self._lower(problem).problem
+        )
 
     def algorithms(self, problem: Problem) -> list[Algorithm]:
         return [self._lower(problem).label(Algorithm("default", self._declared.numerics))]
@@ -95,8 +97,8 @@ class DeclaredBackend(Backend):
     def _through_autograd(self, p: ConvProblem, x: Any, w: Any, dy: Any) -> Any:
         wanted = (x, w)[_GRADIENTS[p.direction]].requires_grad_()
         keywords = self._keywords(p, None, zeros(self._xp, p.y))
-        y = self._declared.function(x, w, **keywords)
-        y = keywords.get("out", y)
+        returned = self._declared.function(x, w, **keywords)
+        y: Any = keywords.get("out", returned)
         self._checked(y, p.y)
         if not y.requires_grad:
             raise KernelError(
@@ -108,7 +110,7 @@ class DeclaredBackend(Backend):
     def _keywords(self, p: ConvProblem, bias: Array | None, out: Array) -> dict[str, Any]:
         keywords, names = self._signature.geometry(p), self._signature.names
         if bias is None and self._signature.needs_bias:
-            bias = self._xp.zeros(p.y.shape[1], p.y.dtype)
+            bias = aligned_zeros(self._xp, p.y.shape[1], p.y.dtype)
         if bias is not None:
             keywords["bias"] = self._arrays.lend(bias.reshape(-1))
         if "out" in names:

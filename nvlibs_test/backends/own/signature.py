@@ -61,7 +61,9 @@ def _fault(parameter: inspect.Parameter) -> str | None:
     if name in _NAMES:
         only_by_place = parameter.kind == inspect.Parameter.POSITIONAL_ONLY
         return f"must be able to take {name} by name" if only_by_place else None
-    similar = [_SYNONYMS[name]] if name in _SYNONYMS else difflib.get_close_matches(name, _NAMES, 1, 0.8)
+    similar = (
+        [_SYNONYMS[name]] if name in _SYNONYMS else difflib.get_close_matches(name, _NAMES, 1, 0.8)
+    )
     if similar:
         return f"has a parameter {name}; call it {similar[0]}, or it would never be passed"
     if parameter.default is inspect.Parameter.empty:

@@ -1,9 +1,8 @@
 """The mistakes that are common in convolution kernels."""
 
-from collections.abc import Callable
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
