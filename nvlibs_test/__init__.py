@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from nvlibs_test.numerics.upstream import tensor_data_equal
     from nvlibs_test.ops.accepts import Accepts
     from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
+    from nvlibs_test.ops.bias_gradient.call import BiasGradientCall
+    from nvlibs_test.ops.bias_gradient.problem import BiasGradientProblem
     from nvlibs_test.ops.conv.call import ConvCall
     from nvlibs_test.ops.conv.problem import ConvProblem
     from nvlibs_test.ops.fused_conv.call import FusedConvCall
@@ -32,6 +34,8 @@ __all__ = [
     "Algorithm",
     "Backend",
     "BadInput",
+    "BiasGradientCall",
+    "BiasGradientProblem",
     "CheckResult",
     "ConvCall",
     "ConvProblem",
@@ -55,6 +59,8 @@ _HOMES = {
     "Algorithm": "core.backend",
     "Backend": "core.backend",
     "BadInput": "core.errors",
+    "BiasGradientCall": "ops.bias_gradient.call",
+    "BiasGradientProblem": "ops.bias_gradient.problem",
     "CheckResult": "api.result",
     "ConvCall": "ops.conv.call",
     "ConvProblem": "ops.conv.problem",

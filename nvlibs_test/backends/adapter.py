@@ -28,6 +28,8 @@ class Adapter(abc.ABC, Generic[P]):
     problem_type: type[P]
     #: Those that the adapter was written for. Any other is refused before it gets here.
     directions: Collection[str] = ("fwd",)
+    #: Those of `Problem.extensions` that it was written for. Any other is refused too.
+    extensions: Collection[str] = ()
 
     def dialect(self, problem: P) -> Dialect:
         """What the library's call can state."""
@@ -57,7 +59,7 @@ class AdaptiveAsSliding(Adapter[AdaptivePoolProblem]):
 
     def __init__(self, pool: Adapter[PoolProblem], refusal: str = NO_SLIDING_WINDOW) -> None:
         self._pool, self._refusal = pool, refusal
-        self.directions = pool.directions
+        self.directions, self.extensions = pool.directions, pool.extensions
 
     def dialect(self, problem: AdaptivePoolProblem) -> Dialect:
         if problem.sliding is None:
@@ -79,6 +81,10 @@ class AdapterBackend(Backend):
     @property
     def operations(self) -> Collection[str]:  # type: ignore[override]
         return tuple(adapter.problem_type.operation for adapter in self.adapters)
+
+    @property
+    def extensions(self) -> Collection[str]:  # type: ignore[override]
+        return {name for adapter in self.adapters for name in adapter.extensions}
 
     def algorithms(self, problem: Problem) -> Sequence[Algorithm]:
         adapter = self._adapter(problem)
@@ -106,5 +112,7 @@ class AdapterBackend(Backend):
         for adapter in self.adapters:
             if adapter.problem_type.operation == problem.operation:
                 require_known(problem.direction, adapter.directions)
+                if unknown := problem.extensions.difference(adapter.extensions):
+                    raise Unsupported(f"the back end's {problem.operation} has no {min(unknown)}")
                 return adapter
         raise Unsupported(f"the back end has no {problem.operation} operation")

@@ -21,6 +21,8 @@ def offered(
         raise OutsideDeclaration(reason)
     if backend.accepts is None and item.problem.operation not in backend.operations:
         raise Unsupported(f"the back end has no {item.problem.operation} operation")
+    if unknown := item.problem.extensions.difference(backend.extensions):
+        raise Unsupported(f"the back end does not take {min(unknown)}")
     limit = budget if item.workspace_limit is None else min(budget, item.workspace_limit)
     algorithms = _listed_or_named(backend, item.problem, names)
     if len({algorithm.name for algorithm in algorithms}) < len(algorithms):

@@ -103,12 +103,15 @@ class Backend:
     #: The names of the operations that it is offered, which docs/operations.md lists. All others
     #: are reported as unsupported.
     operations: Collection[str] = ("conv",)
+    #: The optional features that it knows, which docs/own-kernel.md lists. A problem with any
+    #: other is reported as unsupported.
+    extensions: Collection[str] = ()
     #: The convolutions that it takes. It is offered no others, and `fitted` is drawn for it.
     accepts: "Accepts | None" = None
 
     def outside(self, problem: Any) -> str | None:
         """What puts `problem` outside `accepts`. Such an item does not count as unchecked."""
-        return self.accepts.why_not(problem, self.operations) if self.accepts else None
+        return self.accepts and self.accepts.why_not(problem, self.operations, self.extensions)
 
     def environment(self) -> dict[str, Any]:
         """Facts for the report. `version` and `device` also appear in the run's header."""

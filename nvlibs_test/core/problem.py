@@ -51,6 +51,14 @@ class Problem(abc.ABC):
         return {**self.operands, self.result_name: self.result}
 
     @property
+    def extensions(self) -> frozenset[str]:
+        """The features in it that a back end gets only if it lists them in its own `extensions`.
+
+        A kernel that was written without one in mind would compute something else, and fail.
+        """
+        return frozenset()
+
+    @property
     def traits(self) -> list[str]:
         """Words for what sets it apart from the plainest problem, such as "padded"."""
         return []

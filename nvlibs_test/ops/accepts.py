@@ -71,11 +71,15 @@ class Accepts:
         for name, value in values.items():
             object.__setattr__(self, name, value)
 
-    def why_not(self, problem: Problem, operations: Collection[str] = ()) -> str | None:
+    def why_not(
+        self, problem: Problem, operations: Collection[str] = (), extensions: Collection[str] = ()
+    ) -> str | None:
         """What puts a problem outside the declaration, or None if it is inside.
 
         Of `operations`, the declaration limits only the floating-point convolution in them.
         """
+        if unknown := problem.extensions.difference(extensions):
+            return f"it needs {min(unknown)}"
         is_listed = problem.operation in operations
         if isinstance(problem, FusedConvProblem):
             if not is_listed and not problem.is_bias_only:

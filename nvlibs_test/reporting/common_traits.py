@@ -28,7 +28,7 @@ def common_traits(failing: Sequence[Problem], passing: Sequence[Problem]) -> str
     failed = [problem.facts for problem in failing]
     if len(failed) < 2 or not passing or len(failed) > _MAX_ITEMS:
         return None
-    others = [problem.facts for problem in passing[:: 1 + len(passing) // _MAX_ITEMS]]
+    sample = others = [problem.facts for problem in passing[:: 1 + len(passing) // _MAX_ITEMS]]
     conditions = list(_conditions(failed))
     chosen: list[_Condition] = []
     while others and conditions and len(chosen) < _MAX_CONDITIONS:
@@ -39,8 +39,13 @@ def common_traits(failing: Sequence[Problem], passing: Sequence[Problem]) -> str
         others = list(filter(best.holds, others))
     if not chosen:
         return None
+    for place in range(len(chosen)):  # Beside the others, a simpler condition may do as well.
+        rest = [*chosen[:place], *chosen[place + 1 :]]
+        left = [facts for facts in sample if all(condition.holds(facts) for condition in rest)]
+        chosen[place] = next(c for c in conditions if sum(map(c.holds, left)) <= len(others))
+        others = list(filter(chosen[place].holds, left))
     alike = sum(all(c.holds(problem.facts) for c in chosen) for problem in passing)
-    traits = " and ".join(condition.text for condition in chosen)
+    traits = " and ".join(dict.fromkeys(condition.text for condition in chosen))
     passed = f"{alike} of the {len(passing)} that passed" if alike else "no item that passed"
     return f"all {len(failed)} failing items have {traits}; that is true of {passed}"
 

@@ -44,7 +44,7 @@ class DeclaredBackend(Backend):
 
     def outside(self, problem: Problem) -> str | None:
         """The declaration applies to the problem as the function would get it."""
-        if not isinstance(problem, ConvProblem | FusedConvProblem):
+        if problem.extensions or not isinstance(problem, ConvProblem | FusedConvProblem):
             return self.accepts.why_not(problem)
         if isinstance(problem, FusedConvProblem) and problem.scaling != (1, 0):
             return "it has alpha or beta ahead of a bias or an activation"

@@ -65,6 +65,10 @@ class ConvWithEpilogue(Problem):
         return self.conv.multiply_adds
 
     @property
+    def extensions(self) -> frozenset[str]:
+        return self.conv.extensions
+
+    @property
     def traits(self) -> list[str]:
         return [*self.conv.traits, "bias"] if self.bias else self.conv.traits
 
