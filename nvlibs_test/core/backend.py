@@ -111,7 +111,9 @@ class Backend:
 
     def outside(self, problem: Any) -> str | None:
         """What puts `problem` outside `accepts`. Such an item does not count as unchecked."""
-        return self.accepts and self.accepts.why_not(problem, self.operations, self.extensions)
+        if self.accepts is None:
+            return None
+        return self.accepts.why_not(problem, self.operations, self.extensions)
 
     def environment(self) -> dict[str, Any]:
         """Facts for the report. `version` and `device` also appear in the run's header."""
