@@ -30,7 +30,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="search this long for each failure, at most (default: 45)",
     )
     add("--output", type=Path, metavar="FILE", help="the case file (default: standard output)")
-    add("--script", type=Path, metavar="FILE", help="also write a script that needs only torch")
     add_settings_flags(add, for_pytest=False)
 
 
@@ -45,16 +44,12 @@ def main(arguments: argparse.Namespace) -> int:
     from nvlibs_test.search.findings import Findings
 
     settings = settings_from(arguments)
-    if arguments.script and settings.backend != "torch":
-        raise BadInput("--script needs --backend=torch")
-    if arguments.script and arguments.all:
-        raise BadInput("--script holds one case, so it cannot go with --all")
     if (arguments.file is None) == (arguments.suite is None):
         raise BadInput("name either a FILE or a --suite")
     paths = [] if arguments.file is None else [arguments.file]
-    written = [path for path in (arguments.output, arguments.script) if path]
+    written = [path for path in (arguments.output,) if path]
     if any(same_file(*pair) for pair in itertools.combinations([*paths, *written], 2)):
-        raise BadInput("FILE, --output and --script must be different files")
+        raise BadInput("FILE and --output must be different files")
 
     with contextlib.ExitStack() as stack:
         start = functools.cache(lambda: stack.enter_context(SearchClient(settings)))
@@ -62,7 +57,7 @@ def main(arguments: argparse.Namespace) -> int:
         items = filtered(files, arguments.gtest_filter)
         inputs = [*(file.path for file in files), *input_files(settings.backend, settings.options)]
         for path in written:
-            require_writable(path, inputs, is_code=path == arguments.script)
+            require_writable(path, inputs)
         client = start()
         findings = Findings(client)
 
@@ -79,8 +74,6 @@ def main(arguments: argparse.Namespace) -> int:
     if not findings.found:
         terminal.say(f"nothing to shrink: {len(items)} items, {checked} checked, none fails")
         return terminal.NOTHING_CHECKED
-    if arguments.script:
-        _write_script(findings.found[0].failure, client, arguments.script)
     return 0
 
 
@@ -105,12 +98,3 @@ def _search(
             if findings.add(failure, item.id, arguments.seconds, report) and not arguments.all:
                 return checked
     return checked
-
-
-def _write_script(failure: "Failure", client: "SearchClient", path: Path) -> None:
-    from nvlibs_test.search.terminal import deliver, say
-    from nvlibs_test.search.torch_script import torch_script, try_script
-
-    script = torch_script(failure, client.settings, client.environment)
-    deliver(script, path)
-    say(f"{path} {try_script(script, failure)}")

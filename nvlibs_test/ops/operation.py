@@ -8,12 +8,10 @@ from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 from nvlibs_test.core.arrays import Array
 from nvlibs_test.core.item import Item
 from nvlibs_test.core.problem import Problem
-from nvlibs_test.core.row import Row
 from nvlibs_test.numerics.mistakes import Mistake
 from nvlibs_test.numerics.passes import Criteria, Pass
 
 if TYPE_CHECKING:
-    from nvlibs_test.ops.script_parts import Parts
     from nvlibs_test.sampling.family import Family
     from nvlibs_test.sampling.knobs import View
 
@@ -47,7 +45,6 @@ class Search(Generic[P]):
     draw: Callable[[Random], Item]  # May raise InvalidProblem, and is then called again.
     # Ways to take a problem apart into knobs. The first one names the traits of a finding.
     views: Callable[[P], Iterator["View"]]
-    torch_parts: Callable[[Item, Row], "Parts"]
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from random import Random
 
 from nvlibs_test.core.item import Item
 from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
-from nvlibs_test.ops.adaptive_pool.torch_script import torch_parts
 from nvlibs_test.ops.operation import Search
 from nvlibs_test.ops.pool import search as pool
 from nvlibs_test.ops.pool.problem import POOL_DIRECTIONS, PoolDirection
@@ -60,4 +59,4 @@ def _build(knobs: Knobs, by_bins: bool, direction: PoolDirection) -> AdaptivePoo
     return dataclasses.replace(problem, y=output_of(knobs, problem.y))
 
 
-SEARCH = Search(share=1, draw=draw, views=views, torch_parts=torch_parts)
+SEARCH = Search(share=1, draw=draw, views=views)

@@ -5,7 +5,6 @@ from random import Random
 
 from nvlibs_test.core.item import Item
 from nvlibs_test.ops.bias_gradient.problem import BiasGradientProblem, usual_sum_type
-from nvlibs_test.ops.bias_gradient.torch_script import torch_parts
 from nvlibs_test.ops.operation import Search
 from nvlibs_test.sampling import corners
 from nvlibs_test.sampling.corners import count, pick
@@ -53,4 +52,4 @@ def _build(knobs: Knobs) -> BiasGradientProblem:
     )
 
 
-SEARCH = Search(share=0.5, draw=draw, views=views, torch_parts=torch_parts)
+SEARCH = Search(share=0.5, draw=draw, views=views)

@@ -11,7 +11,6 @@ from nvlibs_test.core.errors import InvalidProblem
 from nvlibs_test.core.item import Item
 from nvlibs_test.core.tensor import Tensor, inherited_layout
 from nvlibs_test.ops.conv.problem import DIRECTIONS, ConvProblem, Direction, default_compute_dtype
-from nvlibs_test.ops.conv.torch_script import torch_parts
 from nvlibs_test.ops.operation import Search
 from nvlibs_test.sampling import corners
 from nvlibs_test.sampling.corners import count, pick
@@ -136,4 +135,4 @@ def _per_group(knobs: Knobs) -> Knobs:
     return knobs.named({name: knobs.of(name) // groups for name in ("channels", "filters")})
 
 
-SEARCH = Search(share=6, draw=draw, views=views, torch_parts=torch_parts)
+SEARCH = Search(share=6, draw=draw, views=views)

@@ -7,7 +7,6 @@ from nvlibs_test.core.item import Item
 from nvlibs_test.ops.conv import search as conv
 from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
-from nvlibs_test.ops.fused_conv.torch_script import torch_parts
 from nvlibs_test.ops.operation import Search
 from nvlibs_test.sampling import corners
 from nvlibs_test.sampling.corners import pick
@@ -40,4 +39,4 @@ def _build(knobs: Knobs, by_outputs: bool) -> FusedConvProblem | ConvProblem:
     return FusedConvProblem.build(plain, bias=bias, activation=activation)
 
 
-SEARCH = Search(share=2, draw=draw, views=views, torch_parts=torch_parts)
+SEARCH = Search(share=2, draw=draw, views=views)

@@ -9,7 +9,6 @@ from nvlibs_test.core.item import Item
 from nvlibs_test.core.tensor import inherited_layout
 from nvlibs_test.ops.operation import Search
 from nvlibs_test.ops.pool.problem import POOL_DIRECTIONS, PoolDirection, Pooling, PoolProblem
-from nvlibs_test.ops.pool.torch_script import torch_parts
 from nvlibs_test.sampling import corners
 from nvlibs_test.sampling.corners import count, pick
 from nvlibs_test.sampling.knobs import Knob, Knobs, View, input_of, layout_knob, output_of, unless
@@ -73,4 +72,4 @@ def _build(knobs: Knobs, by_outputs: bool, direction: PoolDirection) -> PoolProb
     return dataclasses.replace(problem, y=output_of(knobs, problem.y))
 
 
-SEARCH = Search(share=2, draw=draw, views=views, torch_parts=torch_parts)
+SEARCH = Search(share=2, draw=draw, views=views)

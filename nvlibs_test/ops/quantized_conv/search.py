@@ -14,7 +14,6 @@ from nvlibs_test.ops.conv import search as conv
 from nvlibs_test.ops.fused_conv.search import EPILOGUE_KNOBS
 from nvlibs_test.ops.operation import Search
 from nvlibs_test.ops.quantized_conv.problem import Quantization, QuantizedConvProblem
-from nvlibs_test.ops.quantized_conv.torch_script import torch_parts
 from nvlibs_test.sampling.corners import pick
 from nvlibs_test.sampling.knobs import PERIPHERAL, Knob, Knobs, View
 
@@ -118,4 +117,4 @@ def _build(knobs: Knobs, by_outputs: bool) -> QuantizedConvProblem:
     )
 
 
-SEARCH = Search(share=2, draw=draw, views=views, torch_parts=torch_parts)
+SEARCH = Search(share=2, draw=draw, views=views)
