@@ -7,8 +7,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from nvlibs_test.cases import sweeps
 from nvlibs_test.cases.folders import case_files
 from nvlibs_test.core.errors import BadInput, InvalidProblem, WrongKind, near_miss
 from nvlibs_test.core.garbage_collection import collector_paused
@@ -32,6 +33,13 @@ class CaseFile:
     path: str
     items: list[Item] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+
+
+class _NamedConfig(NamedTuple):
+    name: str
+    config: Config  # Merged with its base.
+    nodes: list[Node]  # Those that it comes from, nearest first.
+    combination: str = ""  # The values that a sweep chose for it.
 
 
 class UniqueNames:
@@ -120,6 +128,7 @@ def load_text(text: str, file: str = "<text>", stem: str = "text") -> CaseFile:
         for name, kind in TEST_KINDS.items()
         for node, case in zip(root.messages.get(name, ()), getattr(tests, name), strict=True)
     ]
+    _check_swept_total(cases, file)
     loaded, labels, errors = CaseFile(file), UniqueNames(), []
     ids = UniqueNames()  # Labels may hold slashes, so x/y with z and x with y/z would be alike.
     for node, case, kind in sorted(cases, key=lambda entry: entry[0].line):
@@ -150,7 +159,12 @@ def _load_case(
 
     if not case.HasField("reference"):
         raise BadInput(message([], [node], "the case has no reference config"))
-    for name, config, nodes in _configs(case, node, kind):
+    for sweep, own in zip(case.sweep, node.messages.get("sweep", ())):
+        try:
+            sweeps.check(sweep, own, case.reference)
+        except InvalidProblem as error:
+            raise BadInput(message(error.fields, [own], str(error))) from None
+    for name, config, nodes, combination in _configs(case, node, kind):
         config_id = ids.take(f"{prefix}/{name}")
         try:
             into.items += [
@@ -166,6 +180,10 @@ def _load_case(
                 for item in read_items(kind, config)
             ]
         except InvalidProblem as error:
+            if combination:  # The base is valid, so the sweep is to blame.
+                swept = [path.rpartition(".")[2] for path in error.fields]
+                cause = f"{error} (in the sweep's {combination})"
+                raise BadInput(message(swept, nodes[:1], cause)) from None
             cause = str(error) if config is case.reference else f"{error} (in {name})"
             raise BadInput(message(error.fields, nodes, cause)) from None
         into.warnings += [message([path], nodes, text) for path, text in kind.warnings(config)]
@@ -182,14 +200,36 @@ def read_items(kind: ConfigKind, config: Config) -> list[Item]:
     return [Item(problem, **options) for problem in problems]
 
 
-def _configs(case: Any, node: Node, kind: ConfigKind) -> Iterator[tuple[str, Any, list[Node]]]:
-    """Each config's name, its merged message, and the nodes that it comes from, nearest first."""
+def _configs(case: Any, node: Node, kind: ConfigKind) -> Iterator[_NamedConfig]:
+    """The sweeps come last, so that adding one changes no other config's name."""
     names = UniqueNames()
     inherited = [node.messages["reference"][0], node]
-    yield names.take("reference"), case.reference, inherited
+    yield _NamedConfig(names.take("reference"), case.reference, inherited)
     for number, (test, own) in enumerate(zip(case.test, node.messages.get("test", ())), 1):
         name = names.take(printable(test.label) or f"test{number}")
-        yield name, merged(case.reference, test, kind.displaces), [own, *inherited]
+        yield _NamedConfig(name, merged(case.reference, test, kind.displaces), [own, *inherited])
+    for sweep, own in zip(case.sweep, node.messages.get("sweep", ())):
+        for name, combination, test in sweeps.combinations(sweep, case.reference):
+            config = merged(case.reference, test, kind.displaces)
+            yield _NamedConfig(names.take(name), config, [own, *inherited], combination)
+
+
+def _check_swept_total(cases: Iterable[tuple[Node, Any, ConfigKind]], file: str) -> None:
+    """Refuses too many combinations before any is made."""
+    in_file = 0
+    for node, case, _ in cases:
+        in_case = sum(map(sweeps.count, case.sweep))
+        in_file += in_case
+        if in_case > sweeps.MAX_PER_CASE:
+            cause = (
+                f"the case sweeps {in_case:,} combinations; the limit is {sweeps.MAX_PER_CASE:,}"
+            )
+        elif in_file > sweeps.MAX_PER_FILE:
+            cause = f"the file sweeps more than {sweeps.MAX_PER_FILE:,} combinations; split it"
+        else:
+            continue
+        line = blame(["sweep"], [node])
+        raise BadInput(located(file, line, printable(case.reference.label), cause))
 
 
 def _values(case: Any) -> tuple[float, float] | None:

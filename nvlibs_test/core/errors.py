@@ -1,7 +1,8 @@
 """What can be wrong with a case."""
 
-import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+from nvlibs_test.core.spelling import slips_for
 
 
 class InvalidProblem(ValueError):
@@ -21,11 +22,13 @@ class WrongKind(BadInput):
 
 
 def near_miss(word: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the closest known one, or else all of them."""
-    names = {name.lower(): name for name in known}
-    word = word.lower()
-    close = [name for name in names if name.endswith(f"_{word}")]
-    close = close or difflib.get_close_matches(word, names, n=1)
-    if close:
-        return f"did you mean {names[close[0]]}?"
-    return f"choose from {', '.join(names.values())}" if names else "there are none"
+    """The end of a message about an unknown name: what it misspells, or else every known one."""
+    names = list(dict.fromkeys(known))
+    if meant := slips_for(word, names):
+        return f"did you mean {alternatives(meant)}?"
+    return f"choose from {', '.join(names)}" if names else "there are none"
+
+
+def alternatives(names: Sequence[str]) -> str:
+    """Such as "a, b or c"."""
+    return f"{', '.join(names[:-1])} or {names[-1]}" if len(names) > 1 else names[0]

@@ -195,16 +195,30 @@ class TransformConfig(_message.Message):
     def __init__(self, input: _Optional[_Union[TensorDescriptor, _Mapping]] = ..., output: _Optional[_Union[TensorDescriptor, _Mapping]] = ..., label: _Optional[str] = ...) -> None: ...
 
 class ConvolutionTest(_message.Message):
-    __slots__ = ("reference", "test", "values_lower_bound", "values_upper_bound")
+    __slots__ = ("reference", "test", "values_lower_bound", "values_upper_bound", "sweep")
     REFERENCE_FIELD_NUMBER: _ClassVar[int]
     TEST_FIELD_NUMBER: _ClassVar[int]
     VALUES_LOWER_BOUND_FIELD_NUMBER: _ClassVar[int]
     VALUES_UPPER_BOUND_FIELD_NUMBER: _ClassVar[int]
+    SWEEP_FIELD_NUMBER: _ClassVar[int]
     reference: ConvolutionConfig
     test: _containers.RepeatedCompositeFieldContainer[ConvolutionConfig]
     values_lower_bound: float
     values_upper_bound: float
-    def __init__(self, reference: _Optional[_Union[ConvolutionConfig, _Mapping]] = ..., test: _Optional[_Iterable[_Union[ConvolutionConfig, _Mapping]]] = ..., values_lower_bound: _Optional[float] = ..., values_upper_bound: _Optional[float] = ...) -> None: ...
+    sweep: _containers.RepeatedCompositeFieldContainer[Sweep]
+    def __init__(self, reference: _Optional[_Union[ConvolutionConfig, _Mapping]] = ..., test: _Optional[_Iterable[_Union[ConvolutionConfig, _Mapping]]] = ..., values_lower_bound: _Optional[float] = ..., values_upper_bound: _Optional[float] = ..., sweep: _Optional[_Iterable[_Union[Sweep, _Mapping]]] = ...) -> None: ...
+
+class Sweep(_message.Message):
+    __slots__ = ("data_type", "format", "math_type", "batch")
+    DATA_TYPE_FIELD_NUMBER: _ClassVar[int]
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    MATH_TYPE_FIELD_NUMBER: _ClassVar[int]
+    BATCH_FIELD_NUMBER: _ClassVar[int]
+    data_type: _containers.RepeatedScalarFieldContainer[DataType]
+    format: _containers.RepeatedScalarFieldContainer[TensorFormat]
+    math_type: _containers.RepeatedScalarFieldContainer[MathType]
+    batch: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, data_type: _Optional[_Iterable[_Union[DataType, str]]] = ..., format: _Optional[_Iterable[_Union[TensorFormat, str]]] = ..., math_type: _Optional[_Iterable[_Union[MathType, str]]] = ..., batch: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ConvolutionConfig(_message.Message):
     __slots__ = ("input", "filter", "convolution", "output", "one_minus_alpha", "beta", "fwd_algo", "bwd_data_algo", "bwd_filter_algo", "all_algos", "find_algo", "workspace_limit", "label", "tolerance", "bias", "activation", "quantization")
@@ -261,16 +275,18 @@ class Quantization(_message.Message):
     def __init__(self, input_scale: _Optional[float] = ..., input_zero_point: _Optional[int] = ..., filter_scale: _Optional[_Iterable[float]] = ..., filter_zero_point: _Optional[int] = ..., output_scale: _Optional[float] = ..., output_zero_point: _Optional[int] = ...) -> None: ...
 
 class PoolingTest(_message.Message):
-    __slots__ = ("reference", "test", "values_lower_bound", "values_upper_bound")
+    __slots__ = ("reference", "test", "values_lower_bound", "values_upper_bound", "sweep")
     REFERENCE_FIELD_NUMBER: _ClassVar[int]
     TEST_FIELD_NUMBER: _ClassVar[int]
     VALUES_LOWER_BOUND_FIELD_NUMBER: _ClassVar[int]
     VALUES_UPPER_BOUND_FIELD_NUMBER: _ClassVar[int]
+    SWEEP_FIELD_NUMBER: _ClassVar[int]
     reference: PoolingConfig
     test: _containers.RepeatedCompositeFieldContainer[PoolingConfig]
     values_lower_bound: float
     values_upper_bound: float
-    def __init__(self, reference: _Optional[_Union[PoolingConfig, _Mapping]] = ..., test: _Optional[_Iterable[_Union[PoolingConfig, _Mapping]]] = ..., values_lower_bound: _Optional[float] = ..., values_upper_bound: _Optional[float] = ...) -> None: ...
+    sweep: _containers.RepeatedCompositeFieldContainer[Sweep]
+    def __init__(self, reference: _Optional[_Union[PoolingConfig, _Mapping]] = ..., test: _Optional[_Iterable[_Union[PoolingConfig, _Mapping]]] = ..., values_lower_bound: _Optional[float] = ..., values_upper_bound: _Optional[float] = ..., sweep: _Optional[_Iterable[_Union[Sweep, _Mapping]]] = ...) -> None: ...
 
 class PoolingConfig(_message.Message):
     __slots__ = ("input", "output", "pooling", "direction", "tolerance", "label")

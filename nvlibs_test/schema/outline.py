@@ -38,6 +38,17 @@ class Node:
 
 def outline(text: str) -> Node:
     """Scans any text, well-formed or not. Raises StringPastLimit."""
+    return _scan(text)[0]
+
+
+def place_at_end(text: str) -> tuple[tuple[str, ...], str]:
+    """The messages that are still open where `text` ends, and the field that was named last."""
+    _, path, name, word = _scan(text)
+    return path, word or name
+
+
+def _scan(text: str) -> tuple[Node, tuple[str, ...], str, str]:
+    """The outline, and then at the end: the open messages, the last field, and a bare word."""
     node = root = Node(1)
     parents: list[tuple[Node, str]] = []
     name = word = ""
@@ -60,7 +71,8 @@ def outline(text: str) -> Node:
                 if name in node.fields and len(node.fields[name].text) < MAX_STRING:
                     node.fields[name].text += token[1:-1]
             word = token if first.isalnum() or first == "_" else ""
-    return root
+    is_bare = not text.rstrip().endswith(",")  # A word before a comma is a value.
+    return root, tuple(opened for _, opened in parents), name, word if is_bare else ""
 
 
 def _check_string(token: str, line: int) -> None:

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from google.protobuf import descriptor_pool, text_format
+from google.protobuf import text_format
 from google.protobuf.message import Message
 
-from nvlibs_test.core.errors import BadInput, WrongKind, near_miss
+from nvlibs_test.core.errors import BadInput, WrongKind
 from nvlibs_test.schema.outline import Node, StringPastLimit, outline
+from nvlibs_test.schema.parse_errors import explain
 
 MAX_FILE_BYTES = 64 << 20  # About 200,000 cases.
 
@@ -61,9 +62,11 @@ def parse(text: str, message: Message, file: str) -> Node:
     try:
         text_format.ParseLines(lines(), message)  # type: ignore[attr-defined]
     except (text_format.ParseError, ValueError, OverflowError) as error:
-        stated = error.GetLine() if isinstance(error, text_format.ParseError) else None
-        line = stated or lines_read
-        raise BadInput(located(file, line, _label_at(root, line), _cause(str(error)))) from None
+        line, column = lines_read, 1
+        if isinstance(error, text_format.ParseError):
+            line, column = error.GetLine() or line, error.GetColumn() or column
+        cause = explain(str(error), message.DESCRIPTOR, *_split_at(text, line, column))
+        raise BadInput(located(file, line, _label_at(root, line), printable(cause))) from None
     return root
 
 
@@ -94,19 +97,10 @@ def _label_at(root: Node, line: int) -> str:
     return label.text if label else ""
 
 
-def _cause(message: str) -> str:
-    pool: Any = descriptor_pool.Default()  # type: ignore[no-untyped-call]
-    if match := re.search(r'Message type "([\w.]+)" has no field named "(.*)"', message):
-        kind = pool.FindMessageTypeByName(match[1])
-        hint = near_miss(match[2], kind.fields_by_name)
-        return f"unknown field {match[2]} in {kind.name}; {hint}"
-    if match := re.search(r'Enum type "([\w.]+)" has no value named (.*)\.$', message):
-        kind = pool.FindEnumTypeByName(match[1])
-        hint = near_miss(match[2].strip("\"'"), kind.values_by_name)
-        return f"unknown {kind.name} value {match[2]}; {hint}"
-    # The parser starts with a position, and may go on to quote the whole line.
-    cause = re.sub(r"^\d+:\d+ : ('.*': )?", "", message, flags=re.DOTALL)
-    return f"syntax error: {printable(cause[:200])}"
+def _split_at(text: str, line: int, column: int) -> tuple[str, str]:
+    """The text before a place, and a little of what follows. Both numbers count from 1."""
+    offset = sum(len(earlier) + 1 for earlier in text.split("\n")[: line - 1]) + column - 1
+    return text[:offset], text[offset : offset + 1000]
 
 
 def printable(text: str) -> str:

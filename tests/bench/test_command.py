@@ -82,7 +82,7 @@ def test_the_filter(bench, pattern, ids):
         ("--timing=kernel-cycles", "which CUDA 13 removed"),
         ("--benchmark_filter=(", "is no regular expression"),
         ("--benchmark_repetitions=0", "at least 1"),
-        ("--suite=resnet", "did you mean resnet50?"),
+        ("--suite=resnet_50", "did you mean resnet50?"),
         ("--output=.", "it is a folder"),
     ],
 )

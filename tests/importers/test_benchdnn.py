@@ -81,7 +81,7 @@ def test_what_no_case_can_state_is_listed(tmp_path):
         ("ic4id8ih8oc6kd1kh1", "spatial axes"),
         ("ic4ih2oc6kh5", "oh would be -2"),
         ("ic4ih8kh3", "oc is missing"),
-        (f"--dir=FWD {SMALL}", "did you mean FWD_"),
+        (f"--dir=FWD {SMALL}", "choose from FWD_"),
         ("--batch=absent", "no such file"),
         ("--batch=input", "includes itself"),
     ],

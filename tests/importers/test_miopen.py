@@ -33,7 +33,7 @@ def test_what_no_case_can_state_is_listed(tmp_path):
         ("-n", "-n has no value"),
         ("-n 3.5", "--batchsize takes a whole number"),
         ("--batchsize=3", "expected a flag, then a space"),
-        ("-m transposed", "did you mean trans"),
+        ("-m transposed", "choose from conv, trans"),
         ("-F 9", "unknown --forw"),
     ],
 )

@@ -114,7 +114,7 @@ def test_a_failure_that_never_returns_is_still_reported():
         ([f"--backend={KERNELS}:always"], 1, "convolution_test"),
         ([f"--backend={KERNELS}:refuses"], 5, "nothing was checked: not today"),
         (["--backend=numpy", "--algo=none"], 5, "no algorithm matches"),
-        (["--operation=konv"], 4, "did you mean conv?"),
+        (["--operation=cnov"], 4, "did you mean conv?"),
         (["--output=."], 4, "it is a folder"),
     ],
 )

@@ -245,7 +245,7 @@ def test_algos_lists_engines_and_pytest_never_passes_them(tmp_path):
 
 @pytest.mark.parametrize(
     ("options", "cause"),
-    [({"target": "H10"}, "did you mean h100"), ({"knob_samples": -1}, "must not be negative")],
+    [({"target": "H100"}, "did you mean h100"), ({"knob_samples": -1}, "must not be negative")],
 )
 def test_bad_options_are_named(options, cause):
     with pytest.raises(Unavailable, match=cause):

@@ -117,7 +117,7 @@ def test_a_fault_planted_in_the_kernel_is_caught(right, wrong, problem, cause):
 
 @pytest.mark.parametrize(
     ("options", "cause"),
-    [({"target": "g72"}, "no target g72; did you mean"), ({"device": "abacus"}, "there are: .+")],
+    [({"target": "g72"}, "no target g72; choose from"), ({"device": "abacus"}, "there are: .+")],
 )
 def test_bad_options_are_named(options, cause):
     with pytest.raises(Unavailable, match=cause):
