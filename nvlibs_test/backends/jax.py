@@ -39,6 +39,7 @@ from nvlibs_test.core.tensor import Tensor
 from nvlibs_test.core.window import Padding
 from nvlibs_test.ops.bias_gradient.problem import BiasGradientProblem, usual_sum_type
 from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.conv.transposed import TRANSPOSED
 from nvlibs_test.ops.fused_conv.problem import ConvWithEpilogue, FusedConvProblem
 from nvlibs_test.ops.pool.problem import PoolProblem
 from nvlibs_test.ops.quantized_conv.problem import QuantizedConvProblem
@@ -142,6 +143,7 @@ class _JaxAdapter(Adapter[P]):
 
 class Conv(_JaxAdapter[ConvProblem]):
     problem_type = ConvProblem
+    extensions = (TRANSPOSED,)
     directions = ("fwd", "bwd_data", "bwd_filter")
 
     def dialect(self, problem: ConvProblem) -> Dialect:
@@ -156,6 +158,7 @@ class Conv(_JaxAdapter[ConvProblem]):
 
 class FusedConv(_JaxAdapter[FusedConvProblem]):
     problem_type = FusedConvProblem
+    extensions = (TRANSPOSED,)
 
     def dialect(self, problem: FusedConvProblem) -> Dialect:
         return _conv_dialect(problem.conv)
@@ -170,6 +173,7 @@ class FusedConv(_JaxAdapter[FusedConvProblem]):
 
 class QuantizedConv(_JaxAdapter[QuantizedConvProblem]):
     problem_type = QuantizedConvProblem
+    extensions = (TRANSPOSED,)
 
     def dialect(self, problem: QuantizedConvProblem) -> Dialect:
         return _conv_dialect(problem.conv)
@@ -233,7 +237,17 @@ def _bias_gradient(p: BiasGradientProblem, operands: Mapping[str, Any]) -> Any:
 
 
 def _conv_dialect(problem: ConvProblem) -> Dialect:
-    return Dialect("any", _RULES, {name: packed(t) for name, t in problem.tensors.items()})
+    layouts = {name: packed(tensor) for name, tensor in problem.tensors.items()}
+    rules = _transposed_rules(problem) if problem.transposed else _RULES
+    return Dialect("any", rules, layouts, wide_output_padding=True)
+
+
+def _transposed_rules(p: ConvProblem) -> tuple[Padding, ...]:
+    """Only `lax.conv_transpose` names them. Its VALID fills a last stride, as SAME does."""
+    if p.groups > 1:
+        return ()
+    fills = p.output_padding == tuple(max(0, axis.stride - axis.reach) for axis in p.axes)
+    return ("VALID", "SAME") if fills else ()
 
 
 _CONVOLUTIONS: dict[str, _Compute] = {
@@ -265,6 +279,8 @@ def _transposed(linear: Callable[[Any], Any], argument: Tensor, gradient: Any) -
 
 def _convolve(p: ConvProblem, x: Any, w: Any) -> Any:
     places = (tuple(np.argsort(memory_order(tensor)).tolist()) for tensor in (p.x, p.w, p.y))
+    if p.transposed:
+        return _convolve_transposed(p, x, w, lax.ConvDimensionNumbers(*places))
     return lax.conv_general_dilated(
         x,
         w,
@@ -275,6 +291,35 @@ def _convolve(p: ConvProblem, x: Any, w: Any) -> Any:
         feature_group_count=p.groups,
         precision="highest" if p.math_type == "FMA_MATH" else None,
         preferred_element_type=p.y.dtype,
+    )
+
+
+def _convolve_transposed(p: ConvProblem, x: Any, w: Any, places: Any) -> Any:
+    """JAX's pads lie around the input, once that has been spread out by the stride."""
+    pads = [
+        (axis.reach - 1 - axis.before, axis.reach - 1 - axis.after + more)
+        for axis, more in zip(p.stated_axes, p.output_padding)
+    ]
+    options: dict[str, Any] = {
+        "rhs_dilation": p.dilation,
+        "dimension_numbers": places,
+        "precision": "highest" if p.math_type == "FMA_MATH" else None,
+        "preferred_element_type": p.y.dtype,
+    }
+    if p.groups == 1:
+        padding = pads if p.padding == "EXPLICIT" else p.padding
+        return lax.conv_transpose(x, w, p.stride, padding, transpose_kernel=True, **options)
+    # `conv_transpose` has no groups, so this is the call that it would make.
+    by_group = w.transpose(places.rhs_spec).reshape(p.groups, -1, *p.w.shape[1:]).swapaxes(1, 2)
+    taps = jnp.flip(by_group.reshape(-1, *by_group.shape[2:]), tuple(range(2, w.ndim)))
+    return lax.conv_general_dilated(
+        x,
+        taps.transpose(memory_order(p.w)),
+        (1,) * len(pads),
+        pads,
+        lhs_dilation=p.stride,
+        feature_group_count=p.groups,
+        **options,
     )
 
 

@@ -26,6 +26,7 @@ from nvlibs_test.core.backend import Algorithm, Kernel, Numerics, Requantization
 from nvlibs_test.core.element_types import FLOAT, INT8, INT32, UINT8, DType
 from nvlibs_test.core.problem import Problem
 from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.conv.transposed import TRANSPOSED
 from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
 from nvlibs_test.ops.pool.problem import PoolProblem
 from nvlibs_test.ops.quantized_conv.problem import Quantization, QuantizedConvProblem
@@ -67,6 +68,7 @@ class _Operator:
     inputs: Sequence[str] = ("x",)
     filter_order: Sequence[int] = field(default=())  # Its filter's axes, from K, spatial, C.
     quantization: Quantization | None = None
+    filter_channel: int = 0  # The filter's axis that has the output's channels.
 
 
 class _OperatorAdapter(Adapter[P]):
@@ -119,6 +121,7 @@ class _OperatorAdapter(Adapter[P]):
 
 class Conv(_OperatorAdapter[ConvProblem]):
     problem_type = ConvProblem
+    extensions = (TRANSPOSED,)
     directions = ("fwd", "bwd_data", "bwd_filter")
 
     def _operator(self, problem: ConvProblem) -> _Operator:
@@ -129,6 +132,7 @@ class Conv(_OperatorAdapter[ConvProblem]):
 
 class FusedConv(_OperatorAdapter[FusedConvProblem]):
     problem_type = FusedConvProblem
+    extensions = (TRANSPOSED,)
 
     def _operator(self, problem: FusedConvProblem) -> _Operator:
         _require_float32(problem.x.dtype)
@@ -138,6 +142,7 @@ class FusedConv(_OperatorAdapter[FusedConvProblem]):
 
 class QuantizedConv(_OperatorAdapter[QuantizedConvProblem]):
     problem_type = QuantizedConvProblem
+    extensions = (TRANSPOSED,)
 
     def _operator(self, problem: QuantizedConvProblem) -> _Operator:
         _require_scheme(problem)
@@ -182,19 +187,23 @@ def _require_scheme(problem: QuantizedConvProblem) -> None:
 
 def _conv(p: ConvProblem, fields: dict[str, Any]) -> _Operator:
     gaps = {f"dilation{axis}Factor": gap for axis, gap in zip("WHD", p.dilation[::-1])}
-    forward, inputs = p.direction == "fwd", ("x", "w", "bias")
+    forward, inputs = p.ordinary.direction == "fwd", ("x", "w", "bias")
+    spread = ("size", "w", "x", "bias") if p.transposed else ("size", "w", "y")
+    if p.transposed and p.direction != "fwd":
+        raise Unsupported("LiteRT has no gradient of a transposed convolution")
     if p.direction == "bwd_filter":
         raise Unsupported("LiteRT has no filter gradient")
     if p.groups > 1 and (not forward or len(p.stride) == 3):
         raise Unsupported("LiteRT has groups only in its forward 2-D convolution")
     if len(p.stride) == 3:
-        name, inputs = ("CONV_3D", inputs) if forward else ("CONV_3D_TRANSPOSE", ("size", "w", "y"))
+        name, inputs = ("CONV_3D", inputs) if forward else ("CONV_3D_TRANSPOSE", spread)
         return _Operator(name, "Conv3DOptions", fields | gaps, inputs, (1, 2, 3, 4, 0))
     if not forward:
         if max(p.dilation) > 1:
             raise Unsupported("LiteRT's TRANSPOSE_CONV has no dilation")
-        inputs = ("size", "w", "y")
-        return _Operator("TRANSPOSE_CONV", "TransposeConvOptions", fields, inputs, (3, 1, 2, 0))
+        return _Operator(
+            "TRANSPOSE_CONV", "TransposeConvOptions", fields, spread, (3, 1, 2, 0), filter_channel=3
+        )
     if p.groups > 1 and p.w.shape[1] == 1:
         fields |= {**gaps, "depthMultiplier": p.w.shape[0] // p.groups}
         return _Operator(
@@ -214,7 +223,7 @@ def _pool(p: PoolProblem, fields: dict[str, Any]) -> _Operator:
 
 def _model(problem: Problem, operator: _Operator, constants: Mapping[str, Array]) -> bytes:
     stated = problem.tensors
-    arrays = {"size": np.array(memory_shape(stated["x"]), INT32)}
+    arrays = {"size": np.array(memory_shape(problem.result), INT32)}
     if constants:
         arrays["w"] = constants["w"].transpose(operator.filter_order)
         # The 2-D kernels insist on a bias.
@@ -230,7 +239,7 @@ def _model(problem: Problem, operator: _Operator, constants: Mapping[str, Array]
             buffers.append(_table("Buffer", data=np.frombuffer(array.tobytes(), UINT8)))
         tensor = _table("Tensor", shape=list(shape), type=_type(dtype), name=name)
         tensor.buffer = 0 if array is None else len(buffers) - 1
-        if operator.quantization:
+        if operator.quantization and name != "size":
             tensor.quantization = _quantization(operator.quantization, name, operator)
         tensors.append(tensor)
     node = _table(
@@ -270,7 +279,7 @@ def _quantization(q: Quantization, name: str, operator: _Operator) -> Any:
         "bias": ([q.input_scale * scale for scale in q.filter_scale], 0),
         "y": ([q.output_scale], q.output_zero_point),
     }[name]
-    axis = operator.filter_order.index(0) if name == "w" else 0
+    axis = operator.filter_order.index(operator.filter_channel) if name == "w" else 0
     return _table(
         "QuantizationParameters",
         scale=scales,

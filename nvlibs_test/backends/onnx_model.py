@@ -40,7 +40,7 @@ _CLAMPS = ("NO_ACTIVATION", "RELU", "RELU6")  # The activations that an integer 
 
 
 def conv_dialect(problem: ConvProblem) -> Dialect:
-    return _dialect(problem.x, _conv_rules(problem))
+    return dataclasses.replace(_dialect(problem.x, _conv_rules(problem)), wide_output_padding=True)
 
 
 def pool_dialect(problem: PoolProblem) -> Dialect:
@@ -57,6 +57,10 @@ def _dialect(x: Tensor, rules: tuple[Padding, ...]) -> Dialect:
 
 def has_qdq_form(problem: QuantizedConvProblem) -> bool:
     return problem.y.dtype != INT32
+
+
+def has_integer_operator(problem: QuantizedConvProblem) -> bool:
+    return not problem.conv.transposed
 
 
 def to_model(
@@ -134,7 +138,7 @@ def _element(tensor: Tensor) -> int:
 def _conv_rules(problem: ConvProblem) -> tuple[Padding, ...]:
     """The rules for which ONNX's `auto_pad` means what ours do."""
     whole = all(a.size % a.stride == 0 and a.reach >= a.stride for a in problem.axes)
-    if problem.direction == "bwd_data" and not whole:
+    if problem.ordinary.direction == "bwd_data" and not whole:
         return ("VALID",)  # Under SAME, ConvTranspose multiplies each size by its stride.
     return tuple(_AUTO_PAD)
 
@@ -166,13 +170,24 @@ def _conv_attributes(problem: ConvProblem) -> dict[str, Any]:
     return {**_window(problem, _conv_rules(problem)), "group": problem.groups}
 
 
+def _forward_node(graph: _Graph, problem: ConvProblem, *inputs: str) -> str:
+    attributes = _conv_attributes(problem)
+    if not problem.transposed:
+        return graph.node("Conv", *inputs, **attributes)
+    if any(problem.output_padding):
+        attributes["output_padding"] = problem.output_padding
+    return graph.node("ConvTranspose", *inputs, **attributes)
+
+
 def _conv(graph: _Graph, problem: ConvProblem, names: Mapping[str, str]) -> str:
     require_one_type(problem)
     if problem.direction == "bwd_filter":
         raise Unsupported("ONNX has no filter gradient")
-    attributes = _conv_attributes(problem)
     if problem.direction == "fwd":
-        return graph.node("Conv", *names.values(), **attributes)
+        return _forward_node(graph, problem, *names.values())
+    if problem.transposed:
+        raise Unsupported("ONNX has no gradient of ConvTranspose")
+    attributes = _conv_attributes(problem)
     unread = [(a.size + a.before + a.after - a.reach) % a.stride for a in problem.axes]
     return graph.node("ConvTranspose", names["y"], names["w"], output_padding=unread, **attributes)
 
@@ -187,6 +202,10 @@ def _quantized(graph: _Graph, problem: QuantizedConvProblem, names: Mapping[str,
     if problem.y.dtype == FLOAT or (problem.bias and problem.bias.dtype != INT32):
         raise Unsupported("ONNX's integer convolutions have no float bias or output")
     attributes, q = _conv_attributes(problem.conv), problem.quantization or Quantization()
+    if problem.conv.transposed and (
+        problem.y.dtype == INT32 or (q.per_channel and problem.groups > 1)
+    ):
+        raise Unsupported("ConvTranspose has no int32 output, and in groups only one filter scale")
     filter_scale = np.array(q.filter_scale if q.per_channel else q.filter_scale[0])
     x_zero = graph.constant(q.input_zero_point, problem.x.dtype)
     w_zero = graph.constant(np.full(filter_scale.shape, q.filter_zero_point), problem.w.dtype)
@@ -201,10 +220,14 @@ def _quantized(graph: _Graph, problem: QuantizedConvProblem, names: Mapping[str,
         y_zero = graph.constant(q.output_zero_point, problem.y.dtype)
         y = graph.constant(q.output_scale, FLOAT), y_zero
         bias = [names["bias"]] if problem.bias else []
-        if graph.qdq:
+        if graph.qdq or not has_integer_operator(problem):
             scaled = [(name, graph.constant(q.input_scale * filter_scale, FLOAT)) for name in bias]
-            reals = [graph.node("DequantizeLinear", *inputs, axis=0) for inputs in (x, w, *scaled)]
-            value = graph.node("QuantizeLinear", graph.node("Conv", *reals, **attributes), *y)
+            reals = [
+                graph.node("DequantizeLinear", *x, axis=0),
+                graph.node("DequantizeLinear", *w, axis=int(problem.conv.transposed)),
+                *(graph.node("DequantizeLinear", *inputs, axis=0) for inputs in scaled),
+            ]
+            value = graph.node("QuantizeLinear", _forward_node(graph, problem.conv, *reals), *y)
         else:
             value = graph.node("QLinearConv", *x, *w, *y, *bias, **attributes)
     if problem.activation == "NO_ACTIVATION":

@@ -2,6 +2,8 @@
 
 import os
 
+from nvlibs_test.ops.conv.transposed import TRANSPOSED
+
 # The library reads this once, as it loads, and otherwise reports to Microsoft.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -196,9 +198,10 @@ class _ConvolutionAdapter(_ModelAdapter[P]):
 
     def dialect(self, problem: P) -> Dialect:
         conv = self._conv(problem)
-        dialect = onnx_model.conv_dialect(conv)
+        # It says that output padding must be less than the stride, whatever the dilation.
+        dialect = dataclasses.replace(onnx_model.conv_dialect(conv), wide_output_padding=False)
         dilated_same = conv.padding in ("SAME", "SAME_LOWER") and max(conv.dilation) > 1
-        if conv.direction == "fwd" and dilated_same and self._runtime.refuses_dilated_same:
+        if conv.ordinary.direction == "fwd" and dilated_same and self._runtime.refuses_dilated_same:
             return dataclasses.replace(dialect, paddings=())  # It gets the rule's pads.
         return dialect
 
@@ -215,6 +218,7 @@ class _ConvolutionAdapter(_ModelAdapter[P]):
 
 class Conv(_ConvolutionAdapter[ConvProblem]):
     problem_type = ConvProblem
+    extensions = (TRANSPOSED,)
     directions = ("fwd", "bwd_data", "bwd_filter")
 
     def _conv(self, problem: ConvProblem) -> ConvProblem:
@@ -223,6 +227,7 @@ class Conv(_ConvolutionAdapter[ConvProblem]):
 
 class FusedConv(_ConvolutionAdapter[FusedConvProblem]):
     problem_type = FusedConvProblem
+    extensions = (TRANSPOSED,)
 
     def _conv(self, problem: FusedConvProblem) -> ConvProblem:
         return problem.conv
@@ -230,9 +235,12 @@ class FusedConv(_ConvolutionAdapter[FusedConvProblem]):
 
 class QuantizedConv(_ConvolutionAdapter[QuantizedConvProblem]):
     problem_type = QuantizedConvProblem
+    extensions = (TRANSPOSED,)
 
     def algorithms(self, problem: QuantizedConvProblem) -> list[Algorithm]:
         algorithms = super().algorithms(problem)
+        if not onnx_model.has_integer_operator(problem):
+            algorithms = []
         if onnx_model.has_qdq_form(problem):
             algorithms.append(self._declared("qdq", problem))
         return algorithms

@@ -2,6 +2,8 @@
 
 import os
 
+from nvlibs_test.ops.conv.transposed import TRANSPOSED
+
 # Importing the library otherwise sends a usage event.
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 
@@ -149,6 +151,7 @@ class _ModelAdapter(Adapter[P]):
 
 class Conv(_ModelAdapter[ConvProblem]):
     problem_type = ConvProblem
+    extensions = (TRANSPOSED,)
     directions = ("fwd", "bwd_data", "bwd_filter")
 
     def dialect(self, problem: ConvProblem) -> Dialect:
@@ -157,6 +160,7 @@ class Conv(_ModelAdapter[ConvProblem]):
 
 class FusedConv(_ModelAdapter[FusedConvProblem]):
     problem_type = FusedConvProblem
+    extensions = (TRANSPOSED,)
 
     def dialect(self, problem: FusedConvProblem) -> Dialect:
         return onnx_model.conv_dialect(problem.conv)
@@ -164,12 +168,15 @@ class FusedConv(_ModelAdapter[FusedConvProblem]):
 
 class QuantizedConv(_ModelAdapter[QuantizedConvProblem]):
     problem_type = QuantizedConvProblem
+    extensions = (TRANSPOSED,)
 
     def dialect(self, problem: QuantizedConvProblem) -> Dialect:
         return onnx_model.conv_dialect(problem.conv)
 
     def algorithms(self, problem: QuantizedConvProblem) -> list[Algorithm]:
         algorithms = super().algorithms(problem)
+        if not onnx_model.has_integer_operator(problem):
+            algorithms = []
         if onnx_model.has_qdq_form(problem):
             algorithms.append(dataclasses.replace(_DEFAULT, name="qdq"))
         return algorithms

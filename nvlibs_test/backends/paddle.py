@@ -26,6 +26,7 @@ from nvlibs_test.core.problem import Problem
 from nvlibs_test.core.tensor import Layout, Tensor, shape_text
 from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
 from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.conv.transposed import TRANSPOSED
 from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
 from nvlibs_test.ops.pool.problem import PoolProblem
 
@@ -104,10 +105,11 @@ class _PaddleAdapter(Adapter[P]):
 
 class Conv(_PaddleAdapter[ConvProblem]):
     problem_type = ConvProblem
+    extensions = (TRANSPOSED,)
     directions = ("fwd", "bwd_data", "bwd_filter")
 
     def dialect(self, problem: ConvProblem) -> Dialect:
-        return _dialect(packed(problem.x))
+        return _conv_dialect(problem)
 
     def algorithms(self, problem: ConvProblem) -> list[Algorithm]:
         require_one_type(problem)
@@ -119,9 +121,10 @@ class Conv(_PaddleAdapter[ConvProblem]):
 
 class FusedConv(_PaddleAdapter[FusedConvProblem]):
     problem_type = FusedConvProblem
+    extensions = (TRANSPOSED,)
 
     def dialect(self, problem: FusedConvProblem) -> Dialect:
-        return _dialect(packed(problem.x))
+        return _conv_dialect(problem.conv)
 
     def algorithms(self, problem: FusedConvProblem) -> list[Algorithm]:
         require_known(problem.activation, _ACTIVATIONS)
@@ -182,6 +185,13 @@ def _dialect(layout: Layout) -> Dialect:
     return Dialect("non_negative", ("VALID", "SAME"), layouts, one_axis=False)
 
 
+def _conv_dialect(problem: ConvProblem) -> Dialect:
+    dialect = _dialect(packed(problem.x))
+    if problem.transposed:  # Paddle's SAME gives the pads of a convolution of the input.
+        return dataclasses.replace(dialect, paddings=("VALID",))
+    return dialect
+
+
 def _algorithms(problem: Problem) -> list[Algorithm]:
     if (dtype := problem.result.dtype) not in (FLOAT, DOUBLE):
         raise Unsupported(f"Paddle has no {dtype} kernel on the CPU")
@@ -228,6 +238,13 @@ def _convolve(p: ConvProblem, tensors: Mapping[str, Any]) -> Any:
     bias = tensors.get("bias")
     if bias is not None and bias.ndim > 1:
         bias = bias.flatten()
+    if p.transposed:
+        return getattr(functional, f"conv{len(p.axes)}d_transpose")(
+            *(tensors["x"], tensors["w"], bias, p.stride, _padding(p), list(p.output_padding)),
+            groups=p.groups,
+            dilation=p.dilation,
+            data_format=_format(p.x),
+        )
     convolve = getattr(functional, f"conv{len(p.axes)}d")
     geometry = (p.stride, _padding(p), p.dilation, p.groups)
     return convolve(tensors["x"], tensors["w"], bias, *geometry, data_format=_format(p.x))

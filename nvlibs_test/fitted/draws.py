@@ -22,7 +22,7 @@ def draw(fitter: Fitter, operations: Collection[str], rng: Random) -> Item:
         except InvalidProblem:
             continue
         conv = item.problem
-        if isinstance(conv, ConvProblem) and len(conv.axes) == variant.rank:
+        if isinstance(conv, ConvProblem) and not conv.extensions and len(conv.axes) == variant.rank:
             bias = "fused_conv" in operations and ("conv" not in operations or rng.random() < 0.4)
             layer = fitter.fit(Layer.like(conv).but(bias=bias), variant, rng)
             problem = layer.problem(rng.choice(fitter.accepts.directions))

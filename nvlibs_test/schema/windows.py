@@ -44,5 +44,5 @@ def short_lists(config: Any, owner: str, own_lists: Sequence[str]) -> Iterator[t
     for name in ("pad", "pad_after", *own_lists, "dilation"):
         values = list(getattr(getattr(config, owner), name))
         if 0 < len(values) < rank:
-            meaning = values + [0 if name.startswith("pad") else 1] * (rank - len(values))
+            meaning = values + [0 if "pad" in name else 1] * (rank - len(values))
             yield f"{owner}.{name}", f"{name} {values} on {rank} spatial axes means {meaning}"

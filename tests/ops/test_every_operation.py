@@ -24,6 +24,9 @@ class Computes(Backend):
     """Stores what `function(problem, arrays)` gives. Its arrays are indexed N, C, spatial."""
 
     operations = tuple(OPERATIONS)
+    extensions = frozenset(
+        name for one in OPERATIONS.values() for p in one.samples() for name in p.extensions
+    )
 
     def __init__(self, function):
         self._function = function

@@ -16,6 +16,7 @@ GROUPS = (
     "adaptive",
     "epilogues",
     "quantization",
+    "transposed",
 )
 
 

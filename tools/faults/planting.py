@@ -27,11 +27,13 @@ class Fault:
     honest: Callable
     workspace_bytes: int = 0
     numerics: Numerics = _DETERMINISTIC
+    extensions: tuple[str, ...] = ()  # Those that both kernels take.
 
 
 class Planted(Backend):
     def __init__(self, fault, active=True):
         self.operations = (fault.operation,)
+        self.extensions = fault.extensions
         self._fault, self._active = fault, active
 
     def algorithms(self, problem):
@@ -51,7 +53,8 @@ def cheapest_first(suite):
 
 
 def triggers(fault, items):
-    return [i for i in items if i.problem.operation == fault.operation and fault.when(i.problem)]
+    taken = (i for i in items if i.problem.extensions.issubset(fault.extensions))
+    return [i for i in taken if i.problem.operation == fault.operation and fault.when(i.problem)]
 
 
 def first_catch(fault, items, judge="derived"):

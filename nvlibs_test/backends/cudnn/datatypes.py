@@ -50,6 +50,8 @@ def refuse_quantization(problem: QuantizedConvProblem) -> None:
 
 def integer_mix(problem: ConvProblem) -> str | None:
     """Says how an integer problem departs from cuDNN's documented int8 configurations."""
+    if problem.transposed:
+        return "cuDNN documents no built-in integer data gradient"
     x, w, y = problem.x, problem.w, problem.y
     listed = (x.dtype, x.layout, y.dtype, y.layout) in _INTEGER_CONFIGS
     if not listed or (w.dtype, w.layout) != (INT8, x.layout):

@@ -25,6 +25,7 @@ from nvlibs_test.backends.lowering.dialect import Dialect
 from nvlibs_test.core.backend import Algorithm, Kernel, Unavailable
 from nvlibs_test.core.errors import near_miss
 from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.conv.transposed import TRANSPOSED
 from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
 from nvlibs_test.ops.pool.problem import PoolProblem
 from nvlibs_test.ops.quantized_conv.problem import QuantizedConvProblem
@@ -120,6 +121,7 @@ class _GraphAdapter(Adapter[P]):
 
 class Conv(_GraphAdapter[ConvProblem]):
     problem_type = ConvProblem
+    extensions = (TRANSPOSED,)
     directions = DIRECTIONS
 
     def _operation(self, problem: ConvProblem) -> GraphOperation:
@@ -128,6 +130,7 @@ class Conv(_GraphAdapter[ConvProblem]):
 
 class FusedConv(_GraphAdapter[FusedConvProblem]):
     problem_type = FusedConvProblem
+    extensions = (TRANSPOSED,)
 
     def _operation(self, problem: FusedConvProblem) -> GraphOperation:
         return FusedGraphConvolution(problem)
@@ -135,6 +138,7 @@ class FusedConv(_GraphAdapter[FusedConvProblem]):
 
 class QuantizedConv(_GraphAdapter[QuantizedConvProblem]):
     problem_type = QuantizedConvProblem
+    extensions = (TRANSPOSED,)
 
     def _operation(self, problem: QuantizedConvProblem) -> GraphOperation:
         refuse_quantization(problem)

@@ -141,9 +141,11 @@ class FusedGraphConvolution(GraphConvolution):
 
 
 def _convolution(planner: Planner, problem: ConvProblem, y: Descriptor) -> Descriptor:
-    """cuDNN infers the groups from the channels."""
-    kind, prefix, roles = DIRECTIONS[problem.direction]
+    """cuDNN infers the groups from the channels. Its transposed convolution is a data gradient."""
     x, w = graph_tensor(planner, "x", problem.x), graph_tensor(planner, "w", problem.w)
+    if problem.transposed:
+        x, y, problem = y, x, problem.ordinary
+    kind, prefix, roles = DIRECTIONS[problem.direction]
     fields: dict[str, object] = dict(zip(roles, (x, w, y)))
     fields["CONV_DESC"] = planner.finalize(
         "CONVOLUTION",

@@ -19,6 +19,7 @@ from nvlibs_test.core.backend import Algorithm, Kernel, Numerics, Unsupported
 from nvlibs_test.ops.bias_gradient.call import BiasGradientCall
 from nvlibs_test.ops.bias_gradient.problem import BiasGradientProblem, usual_sum_type
 from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.conv.transposed import TRANSPOSED
 from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
 from nvlibs_test.ops.layout_copy.call import LayoutCopyCall
 from nvlibs_test.ops.layout_copy.problem import LayoutCopyProblem
@@ -70,10 +71,16 @@ class _ConvolutionAdapter(_LegacyAdapter[P]):
 
 class Conv(_ConvolutionAdapter[ConvProblem]):
     problem_type = ConvProblem
+    extensions = (TRANSPOSED,)
     directions = PASSES
 
     def _calls(self, problem: ConvProblem) -> Convolution:
-        return Convolution(self._device, problem)
+        return Convolution(self._device, problem.ordinary)
+
+    def prepare(self, problem: ConvProblem, algorithm: Algorithm) -> Kernel:
+        """cuDNN's call for a transposed convolution is the data gradient's."""
+        kernel = super().prepare(problem.ordinary, algorithm)
+        return lambda call: kernel(call.ordinary)
 
 
 class FusedConv(_ConvolutionAdapter[FusedConvProblem]):

@@ -23,6 +23,7 @@ from nvlibs_test.core.backend import (
 from nvlibs_test.core.tensor import packed_strides
 from nvlibs_test.ops.conv.call import ConvCall
 from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.conv.transposed import TRANSPOSED
 
 _DIRECTIONS = {"fwd": 0, "bwd_data": 1, "bwd_filter": 2}  # As conv.cu numbers them.
 _SLICES = (1, 3)  # Of the reduction. Three leave a remainder on most channel counts.
@@ -86,6 +87,7 @@ class Conv(Adapter[ConvProblem]):
 
     problem_type = ConvProblem
     directions = _DIRECTIONS
+    extensions = (TRANSPOSED,)  # As the data gradient that it is.
 
     def __init__(self, compiler: Compiler, target: str) -> None:
         self._compiler, self._target = compiler, target
@@ -94,6 +96,7 @@ class Conv(Adapter[ConvProblem]):
         self._libraries: dict[Family, Future[Any]] = {}
 
     def algorithms(self, problem: ConvProblem) -> list[Algorithm]:
+        problem = problem.ordinary
         _require_expressible(problem)
         families = [family for family in FAMILIES if family.dtype == problem.x.dtype]
         for family in families:
@@ -110,9 +113,10 @@ class Conv(Adapter[ConvProblem]):
             for n in _SLICES
             if _name(family, n) == algorithm.name
         )
-        launch, struct = self._libraries[family].result().launch, _struct(problem, slices)
+        launch, struct = self._libraries[family].result().launch, _struct(problem.ordinary, slices)
 
         def run(call: ConvCall) -> None:
+            call = call.ordinary
             arrays = (call.x, call.w, call.y, call.workspace)
             buffers = (c_void_p * len(arrays))(*(array.data.ptr for array in arrays))
             if status := launch(byref(struct), buffers):

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any, TypeVar
 
-from nvlibs_test.backends.lowering import layout, pads
+from nvlibs_test.backends.lowering import layout, pads, transposed
 from nvlibs_test.backends.lowering.dialect import Dialect
 from nvlibs_test.backends.lowering.scaling import scale, unscaled_result
 from nvlibs_test.backends.lowering.step import Step, result_of
@@ -63,6 +63,8 @@ def _add_height(problem: ConvProblem, dialect: Dialect) -> Step[ConvProblem]:
         "pad_before": (0, *problem.pad_before),
         "pad_after": (0, *problem.pad_after),
     }
+    if problem.transposed:
+        geometry["output_padding"] = (0, *problem.output_padding)
     return layout.add_height(problem, problem.tensors, geometry)
 
 
@@ -93,6 +95,8 @@ def _flip(problem: ConvProblem, dialect: Dialect) -> Step[ConvProblem]:
 
 
 def _repad(problem: ConvProblem, dialect: Dialect, zero: float) -> Step[ConvProblem]:
+    if problem.transposed:
+        return transposed.crop_output(problem, dialect)
     if dialect.pads == "any" and dialect.paddings is None:
         return Step(problem)
     padding, before, after = pads.taken_pads(problem.axes, problem.padding, dialect)
@@ -131,6 +135,7 @@ def _under_epilogue(problem: E, dialect: Dialect, zero: float, six: float) -> li
     """For a call that has the epilogue. `six` is RELU6's limit, as the result stores it."""
     limit = _limit_relu(problem, dialect, six)
     steps = conv_steps(problem.conv, dialect, zero)
+    transposed.require_croppable(problem, steps[-1].problem)
     return [limit, *steps, _with_conv(limit.problem, steps[-1].problem)]
 
 

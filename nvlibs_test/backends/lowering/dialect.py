@@ -27,6 +27,9 @@ class Dialect:
     #: In place, every array has the restated problem's strides. Otherwise a copy may lack its gaps.
     in_place: bool = False
 
+    #: Whether a transposed convolution's output padding may reach its stride, below its dilation.
+    wide_output_padding: bool = False
+
     flip: bool = False
     alpha_beta: bool = False
     #: If not, a fused convolution becomes a plain one, and all that follows the sum is emulated.

@@ -17,6 +17,7 @@ from nvlibs_test.core.element_types import DOUBLE, FLOAT, HALF, DType
 from nvlibs_test.core.emulation import padded, padded_shape, unpadded
 from nvlibs_test.ops.conv.call import ConvCall
 from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.conv.transposed import TRANSPOSED
 from nvlibs_test.ops.fused_conv.call import FusedConvCall
 from nvlibs_test.ops.fused_conv.problem import ACTIVATION_RANGES, FusedConvProblem
 
@@ -28,9 +29,11 @@ _WINOGRAD: dict[Transform, int] = {"winograd_4x4": 4, "winograd_6x6": 6}
 
 class Conv(Adapter[ConvProblem]):
     problem_type = ConvProblem
+    extensions = (TRANSPOSED,)
     directions = ("fwd", "bwd_data", "bwd_filter")
 
     def algorithms(self, problem: ConvProblem) -> Sequence[Algorithm]:
+        problem = problem.ordinary
         require_room(problem)
         direct = Numerics(deterministic=True)
         unfolded = _batch_step(problem) * _unfolded_elements(problem)
@@ -56,6 +59,7 @@ class Conv(Adapter[ConvProblem]):
 
 class FusedConv(Adapter[FusedConvProblem]):
     problem_type = FusedConvProblem
+    extensions = (TRANSPOSED,)
 
     def algorithms(self, problem: FusedConvProblem) -> Sequence[Algorithm]:
         require_known(problem.activation, ACTIVATION_RANGES)
@@ -76,7 +80,7 @@ def require_room(problem: ConvProblem) -> None:
 
 
 def method_named(name: Any, call: ConvCall) -> Any:
-    p = call.problem
+    p = call.problem.ordinary
     sweep = Sweep(p.w.shape[2:], p.y.shape[2:], p.stride, p.dilation, p.compute_dtype)
     if name in _WINOGRAD:
         return Winograd(sweep, _WINOGRAD[name])
@@ -88,8 +92,9 @@ def method_named(name: Any, call: ConvCall) -> Any:
 def convolve_with(call: ConvCall, method: Any, finish: Callable[..., None] = store) -> None:
     """Each of a method's three functions adds its result to the argument that starts as zeros.
 
-    Going forward, `finish` takes a slice of the output, its sums, alpha and beta.
+    `finish` takes a slice of the output or of the input's gradient, its sums, alpha and beta.
     """
+    call = call.ordinary
     p, xp = call.problem, module_of(call.x)
     pads, groups = (p.pad_before, p.pad_after), p.groups
     spatial = tuple(range(2, call.w.ndim))
@@ -126,7 +131,7 @@ def convolve_with(call: ConvCall, method: Any, finish: Callable[..., None] = sto
             total = zeros(len(x), x.shape[1], _padded_sizes(p))
             method.data_gradient(total, w, image(operand(y)))
             values = unpadded(channels_first(total), *pads, x.shape)
-            store(x, values, p.alpha, p.beta)
+            finish(x, values, p.alpha, p.beta)
             continue
         inputs = image(padded(operand(x), *pads))
         if p.direction == "fwd":

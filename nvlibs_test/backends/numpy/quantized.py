@@ -16,6 +16,7 @@ from nvlibs_test.core.arrays import Array, from_vectors, module_of, to_vectors
 from nvlibs_test.core.backend import Algorithm, Kernel, Numerics, Requantization
 from nvlibs_test.core.element_types import DOUBLE, FLOAT, INT32
 from nvlibs_test.ops.conv.call import ConvCall
+from nvlibs_test.ops.conv.transposed import TRANSPOSED
 from nvlibs_test.ops.fused_conv.problem import ACTIVATION_RANGES
 from nvlibs_test.ops.quantized_conv.call import QuantizedConvCall
 from nvlibs_test.ops.quantized_conv.problem import Quantization, QuantizedConvProblem
@@ -23,11 +24,12 @@ from nvlibs_test.ops.quantized_conv.problem import Quantization, QuantizedConvPr
 
 class QuantizedConv(Adapter[QuantizedConvProblem]):
     problem_type = QuantizedConvProblem
+    extensions = (TRANSPOSED,)
 
     def algorithms(self, problem: QuantizedConvProblem) -> list[Algorithm]:
         """One for each kind of rounding, named after it."""
         require_known(problem.activation, ACTIVATION_RANGES)
-        require_room(problem.conv)
+        require_room(problem.conv.ordinary)
         rules: list[Requantization] = ["once_float32"]
         if problem.quantization and problem.y.dtype != INT32:
             rules += ["two_step_float32", "two_step_float64"]

@@ -19,6 +19,7 @@ from nvlibs_test.core.element_types import BFLOAT16, FLOAT, HALF, DType
 from nvlibs_test.core.emulation import ALPHA_BETA
 from nvlibs_test.ops.conv.call import ConvCall
 from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.conv.transposed import TRANSPOSED
 from nvlibs_test.ops.fused_conv.call import FusedConvCall
 from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
 
@@ -37,16 +38,20 @@ _ACTIVATIONS = {
 # Which of x and w each gradient is taken for.
 _GRADIENTS = {"bwd_data": 0, "bwd_filter": 1}
 _POINTWISE = "onednn_pointwise"
+_TRANSPOSED_DIALECT = Dialect("symmetric", wide_output_padding=True)
 
 
 class Conv(Adapter[ConvProblem]):
     problem_type = ConvProblem
+    extensions = (TRANSPOSED,)
     directions = ("fwd", *_GRADIENTS)
 
     def __init__(self, device: Device) -> None:
         self._device = device
 
     def dialect(self, problem: ConvProblem) -> Dialect:
+        if problem.transposed:
+            return _TRANSPOSED_DIALECT
         if max(problem.stride) > 1:  # torch refuses "same" with a stride.
             return Dialect("symmetric", ("VALID",))
         return Dialect("symmetric", ("VALID", "SAME"))
@@ -71,6 +76,7 @@ class FusedConv(Adapter[FusedConvProblem]):
     """Eager mode fuses the bias only. torch.compile calls oneDNN with the activation too."""
 
     problem_type = FusedConvProblem
+    extensions = (TRANSPOSED,)
 
     def __init__(self, device: Device) -> None:
         self._device, self._conv = device, Conv(device)
@@ -105,13 +111,19 @@ class FusedConv(Adapter[FusedConvProblem]):
         x, w = _input_and_filter(self._device, call.conv)
         bias = None if call.bias is None else self._device.tensor(call.bias.reshape(-1))
         if name == _POINTWISE:
-            geometry = (p.pad_before, p.stride, p.dilation, p.groups)
-            y = torch.ops.mkldnn._convolution_pointwise(
-                x, w, bias, *geometry, activation.post_op, activation.scalars, ""
-            )
+            y = _pointwise(p, x, w, bias, activation.post_op, activation.scalars, "")
         else:
             y = activation.eager(_forward(p, x, w, bias))
         return self._device.array(y)
+
+
+def _pointwise(p: ConvProblem, x: Any, w: Any, bias: Any, *post_op: Any) -> Any:
+    steps = (p.stride, p.dilation, p.groups)
+    if p.transposed:
+        return torch.ops.mkldnn._convolution_transpose_pointwise(
+            x, w, bias, p.pad_before, p.output_padding, *steps, *post_op
+        )
+    return torch.ops.mkldnn._convolution_pointwise(x, w, bias, p.pad_before, *steps, *post_op)
 
 
 def _onednn_has(dtype: DType) -> bool:
@@ -130,7 +142,8 @@ def _input_and_filter(device: Device, call: ConvCall) -> tuple[Any, Any]:
 
 def _geometry(p: ConvProblem) -> tuple[Any, ...]:
     """The arguments of aten.convolution that follow the bias."""
-    return p.stride, p.pad_before, p.dilation, False, [0] * len(p.axes), p.groups
+    extra = p.output_padding or [0] * len(p.axes)
+    return p.stride, p.pad_before, p.dilation, p.transposed, extra, p.groups
 
 
 def _forward(p: ConvProblem, x: Any, w: Any, bias: Any = None) -> Any:

@@ -14,6 +14,7 @@ from nvlibs_test.backends.torch.tensors import Device
 from nvlibs_test.core.arrays import Array
 from nvlibs_test.core.backend import Algorithm, Kernel, Numerics, Unsupported
 from nvlibs_test.core.element_types import FLOAT, INT8, UINT8
+from nvlibs_test.ops.conv.transposed import TRANSPOSED
 from nvlibs_test.ops.quantized_conv.call import QuantizedConvCall
 from nvlibs_test.ops.quantized_conv.problem import Quantization, QuantizedConvProblem
 
@@ -26,6 +27,7 @@ _SUFFIXES = {"NO_ACTIVATION": "", "RELU": "_relu"}
 
 class QuantizedConv(Adapter[QuantizedConvProblem]):
     problem_type = QuantizedConvProblem
+    extensions = (TRANSPOSED,)
 
     def __init__(self, device: Device) -> None:
         self._device = device
@@ -36,6 +38,8 @@ class QuantizedConv(Adapter[QuantizedConvProblem]):
         types = (problem.x.dtype, problem.w.dtype, problem.y.dtype)
         if not problem.quantization or types != (UINT8, INT8, UINT8):
             raise Unsupported("torch needs quantization, uint8 activations and an int8 filter")
+        if problem.conv.transposed and problem.activation != "NO_ACTIVATION":
+            raise Unsupported("torch's quantized transposed convolution has no activation")
         return Dialect("symmetric", relu6=False)
 
     def algorithms(self, problem: QuantizedConvProblem) -> list[Algorithm]:
@@ -54,7 +58,8 @@ def _run(device: Device, engine: str, call: QuantizedConvCall) -> Array:
     p, q = call.problem.conv, call.problem.quantization or Quantization()
     x, w = device.tensor(call.x), device.tensor(call.w)
     bias = None if call.bias is None else device.tensor(_real_bias(call.bias, q))
-    name = f"conv{len(p.axes)}d"
+    name = f"conv_transpose{len(p.axes)}d" if p.transposed else f"conv{len(p.axes)}d"
+    pads = (p.pad_before, p.output_padding) if p.transposed else (p.pad_before,)
     prepack = getattr(torch.ops.quantized, f"{name}_prepack")
     convolve = getattr(torch.ops.quantized, name + _SUFFIXES[call.problem.activation])
 
@@ -63,7 +68,7 @@ def _run(device: Device, engine: str, call: QuantizedConvCall) -> Array:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*deprecated")  # Quantized tensors themselves are.
             x = torch._make_per_tensor_quantized_tensor(x, q.input_scale, q.input_zero_point)
-            packed = prepack(_filter(w, q), bias, p.stride, p.pad_before, p.dilation, p.groups)
+            packed = prepack(_filter(w, q), bias, p.stride, *pads, p.dilation, p.groups)
             return device.array(convolve(x, packed, q.output_scale, q.output_zero_point).int_repr())
     finally:
         torch.backends.quantized.engine = previous
@@ -72,6 +77,10 @@ def _run(device: Device, engine: str, call: QuantizedConvCall) -> Array:
 def _refusal(engine: str, problem: QuantizedConvProblem) -> str | None:
     if engine == "onednn" and problem.zero_points[1]:
         return "the onednn engine needs a filter zero point of 0"
+    if engine == "onednn" and any(problem.conv.output_padding):
+        return "the onednn engine has no output padding"
+    if problem.conv.transposed and problem.quantization and problem.quantization.per_channel:
+        return "torch's quantized transposed convolution has one filter scale"
     return None
 
 

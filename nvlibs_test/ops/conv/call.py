@@ -1,5 +1,6 @@
 """What a convolution kernel receives."""
 
+import dataclasses
 from dataclasses import dataclass
 
 from nvlibs_test.core.arrays import Array, Shape
@@ -26,6 +27,21 @@ class ConvCall:
     def result(self) -> Array:
         """`y`, `x` or `w`, by direction."""
         return getattr(self, self.problem.result_name)
+
+    @property
+    def ordinary(self) -> "ConvCall":
+        """Itself, or if it is transposed, the call of `problem.ordinary` on the same arrays."""
+        if not self.transposed:
+            return self
+        return dataclasses.replace(self, problem=self.problem.ordinary, x=self.y, y=self.x)
+
+    @property
+    def transposed(self) -> bool:
+        return self.problem.transposed
+
+    @property
+    def output_padding(self) -> Shape:
+        return self.problem.output_padding
 
     @property
     def direction(self) -> Direction:

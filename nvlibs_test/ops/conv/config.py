@@ -54,6 +54,8 @@ def read_forward(config: Config) -> ConvProblem:
         beta=config.beta,
         compute_dtype=stated_dtype(conv, "convolution.compute_mode"),
         math_type=cast(MathType, pb.MathType.Name(conv.math_type)),
+        transposed=conv.transposed,
+        output_padding=conv.output_padding,
         **read_padding(conv),
     )
 
@@ -64,7 +66,7 @@ def _default_label(config: Config) -> str:
 
 
 def _warnings(config: Config) -> Iterator[tuple[str, str]]:
-    return short_lists(config, "convolution", ("filter_stride",))
+    return short_lists(config, "convolution", ("filter_stride", "output_padding"))
 
 
 def write(p: ConvProblem) -> Fields:
@@ -75,7 +77,9 @@ def write(p: ConvProblem) -> Fields:
         "filter": {"dimension": p.w.shape, **tensor_fields(p.w, *inherited)},
         "output": tensor_fields(p.y, *inherited),
         "convolution": {
-            **window_fields(p.axes, p.padding, "filter_stride"),
+            "transposed": p.transposed or None,
+            **window_fields(p.stated_axes, p.padding, "filter_stride"),
+            "output_padding": p.output_padding if _states_output_padding(p) else None,
             "group_count": p.groups if p.groups > 1 else None,
             "mode": None if p.flip else "CROSS_CORRELATION",
             "compute_mode": (
@@ -88,11 +92,22 @@ def write(p: ConvProblem) -> Fields:
     }
 
 
+def _states_output_padding(p: ConvProblem) -> bool:
+    """SAME and SAME_LOWER work out their own."""
+    return any(p.output_padding) and p.padding in ("EXPLICIT", "VALID")
+
+
 def _directions(config: Config) -> tuple[Direction, ...]:
     """The direction that a config states, if it states one."""
     field = config.WhichOneof("algo_oneof")
     if field == "find_algo":
         raise InvalidProblem("find_algo is for benchmarks only; use all_algos", field)
+    if field in ("fwd_algo", "bwd_data_algo") and config.convolution.transposed:
+        raise InvalidProblem(
+            f"{field} names an algorithm of another call, since cuDNN runs a transposed convolution"
+            " as a data gradient; use all_algos, and choose with --nv_algo",
+            field,
+        )
     if field in (None, "all_algos"):
         return (DIRECTIONS[config.all_algos - 1],) if config.all_algos else ()
     return (field.removesuffix("_algo"),)

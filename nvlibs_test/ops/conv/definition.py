@@ -7,6 +7,7 @@ import numpy as np
 
 from nvlibs_test.core.arrays import Array
 from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.conv.transposed import exchanged
 
 
 def definition(p: ConvProblem, arrays: Mapping[str, Array]) -> Array:
@@ -20,8 +21,11 @@ def definition(p: ConvProblem, arrays: Mapping[str, Array]) -> Array:
 def sums_of_products(p: ConvProblem, arrays: Mapping[str, Array]) -> Array:
     """Each output position and filter tap tie one position each of x, w and y together.
 
-    The direction says which of the three takes the product of the other two.
+    The direction says which of the three takes the product of the other two. A transposed
+    convolution has the same ties, with x and y exchanged.
     """
+    if p.transposed:
+        return sums_of_products(p.ordinary, exchanged(arrays))
     tensors = {name: np.asarray(arrays[name], np.float64) for name in p.operands}
     tensors[p.result_name] = np.zeros(p.result.shape)
     # The axes become: n image, g group, c input channel and k output channel within the group.

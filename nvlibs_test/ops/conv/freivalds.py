@@ -15,6 +15,7 @@ from nvlibs_test.core.arrays import Array, assign, boxes, convert, module_of
 from nvlibs_test.core.element_types import DOUBLE, FLOAT
 from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.ops.conv.reference import convolve
+from nvlibs_test.ops.conv.transposed import exchanged
 
 _CERTAINTY_BITS = 31  # A wrong result is confirmed with a chance of at most 2^-31.
 _EXACT_BITS = 52  # Sums stay within this many bits, so that the difference of two is exact as well.
@@ -37,6 +38,8 @@ def confirms(
 
     `largest` bounds the sum of the magnitudes of any element's terms.
     """
+    if problem.transposed:
+        problem, arrays = problem.ordinary, exchanged(arrays)
     on_host = module_of(result) is np
     if not on_host or problem.groups > 1 or problem.multiply_adds < _MIN_MULTIPLY_ADDS:
         return False

@@ -29,7 +29,7 @@ def _wrong_parameters(p: ConvProblem) -> Iterator[Mistake]:
 
     def leading(pads: Sequence[int]) -> dict[str, object]:
         """Other leading pads, with the trailing ones that keep the output's size."""
-        after = tuple(axis.before + axis.after - pad for axis, pad in zip(p.axes, pads))
+        after = tuple(axis.before + axis.after - pad for axis, pad in zip(p.stated_axes, pads))
         return {"pad_before": tuple(pads), "pad_after": after}
 
     if max(p.w.shape[2:]) > 1:
@@ -42,10 +42,13 @@ def _wrong_parameters(p: ConvProblem) -> Iterator[Mistake]:
         yield from mistake("alpha and beta are ignored", alpha=1.0, beta=0.0)
     yield from mistake("the leading and trailing pads change sides", **leading(p.pad_after))
     yield from mistake("all the padding goes after the data", **leading([0] * len(p.axes)))
-    totals = [axis.before + axis.after for axis in p.axes]
+    totals = [axis.before + axis.after for axis in p.stated_axes]
     yield from mistake("all the padding goes before the data", **leading(totals))
     yield from mistake("the axes' pads are in the wrong order", **leading(p.pad_before[::-1]))
-    if p.direction == "fwd":  # The reference of a gradient needs a geometry that adds up.
+    if p.transposed:
+        early = [pad - more for pad, more in zip(p.pad_before, p.output_padding)]
+        yield from mistake("the output padding goes before the data", **leading(early))
+    elif p.direction == "fwd":  # The reference of a gradient needs a geometry that adds up.
         yield from mistake("the axes' strides are in the wrong order", stride=p.stride[::-1])
         yield from mistake("the dilation is ignored", dilation=(1,) * len(p.axes))
 

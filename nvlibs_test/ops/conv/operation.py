@@ -34,14 +34,34 @@ def _samples() -> Iterator[ConvProblem]:
     )
     # Disjoint windows, and more filters than terms, take other paths through the gradients.
     disjoint = ConvProblem.build(x, Tensor.build((9, 6, 1, 1), HALF), stride=(2, 2))
-    for forward, direction in itertools.product((overlapping, disjoint), DIRECTIONS):
+    transposed = ConvProblem.build(
+        x,
+        Tensor.build((6, 2, 3, 2), HALF),
+        pad=(2, 0),
+        pad_after=(1, -1),
+        stride=(2, 1),
+        dilation=(1, 3),
+        groups=2,
+        transposed=True,
+        output_padding=(1, 2),
+    )
+    for forward, direction in itertools.product((overlapping, disjoint, transposed), DIRECTIONS):
         yield dataclasses.replace(forward, direction=direction)
 
 
 def _families() -> Sequence["Family"]:
-    from nvlibs_test.ops.conv.families import cutlass, depthwise, edges, large, models, pairs
+    from nvlibs_test.ops.conv.families import (
+        cutlass,
+        depthwise,
+        edges,
+        large,
+        models,
+        pairs,
+        transposed,
+    )
 
-    return [module.FAMILY for module in (edges, pairs, cutlass, depthwise, models, large)]
+    modules = (edges, pairs, cutlass, depthwise, models, large, transposed)
+    return [module.FAMILY for module in modules]
 
 
 def _search() -> Search[ConvProblem]:

@@ -89,8 +89,14 @@ def _permitted_inputs(problem: ConvProblem, numerics: Numerics, own: Format) -> 
     return FORMATS["tf32"] if own == FORMATS[FLOAT] and problem.math_type != "FMA_MATH" else None
 
 
+def longest_sum(problem: ConvProblem) -> int:
+    """The most products in one element's direct sum."""
+    return _terms(problem, None)
+
+
 def _terms(problem: ConvProblem, transform: Transform | None) -> int:
     """The most products in one element's sum. A transform also sums those with padding."""
+    problem = problem.ordinary
     extra = _FFT_TERMS if transform == "fft" else 0
     if problem.direction == "bwd_filter":
         reads = (

@@ -1,5 +1,6 @@
 """A convolution problem, and the rules that make one valid."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,6 +30,13 @@ from nvlibs_test.core.window import (
     per_axis,
     sliding_axes,
 )
+from nvlibs_test.ops.conv.transposed import (
+    TRANSPOSED,
+    check_transposed_filter,
+    refuse_output_padding,
+    refuse_vectors,
+    transposed_geometry,
+)
 
 Direction: TypeAlias = Literal["fwd", "bwd_data", "bwd_filter"]
 MathType: TypeAlias = Literal[
@@ -37,6 +45,12 @@ MathType: TypeAlias = Literal[
 
 DIRECTIONS: tuple[Direction, ...] = ("fwd", "bwd_data", "bwd_filter")
 _RESULT_NAMES = {"fwd": "y", "bwd_data": "x", "bwd_filter": "w"}
+# Each direction of a transposed convolution is this one of an ordinary convolution.
+_ORDINARY: dict[Direction, Direction] = {
+    "fwd": "bwd_data",
+    "bwd_data": "fwd",
+    "bwd_filter": "bwd_filter",
+}
 
 
 @dataclass(frozen=True)
@@ -64,6 +78,9 @@ class ConvProblem(Problem):
     beta: float
     compute_dtype: DType
     math_type: MathType
+    # If so, the filter is C, K / groups, spatial, and the pads crop y. See `ordinary`.
+    transposed: bool = dataclasses.field(default=False, kw_only=True)
+    output_padding: Shape = dataclasses.field(default=(), kw_only=True)  # Only if transposed.
 
     @classmethod
     def build(
@@ -86,9 +103,11 @@ class ConvProblem(Problem):
         beta: float = 0.0,
         compute_dtype: DType | None = None,
         math_type: MathType = "DEFAULT_MATH",
+        transposed: bool = False,
+        output_padding: Sequence[int] = (),
     ) -> "ConvProblem":
         """Fills in the case format's defaults, `flip` apart, or raises InvalidProblem."""
-        _check_channels(x, w, groups)
+        _check_channels(x, w, groups, transposed)
         for field, value in (("one_minus_alpha", alpha), ("beta", beta)):
             if not math.isfinite(value):
                 raise InvalidProblem(f"{field} must be finite", field)
@@ -99,20 +118,61 @@ class ConvProblem(Problem):
         sizes, taps = x.shape[2:], w.shape[2:]
         stride = per_axis(stride, len(sizes), 1, "convolution.filter_stride")
         axes = sliding_axes(sizes, taps, stride, dilation, pad, pad_after, padding, "convolution")
+        if transposed:
+            axes, extra, outputs = transposed_geometry(axes, output_padding, padding)
+            shape = (x.shape[0], w.shape[1] * groups, *outputs)
+        else:
+            refuse_output_padding(output_padding)
+            extra, shape = (), (x.shape[0], w.shape[0], *_output_sizes(axes))
         *_, gaps, before, after = zip(*axes)
-        shape = (x.shape[0], w.shape[0], *_output_sizes(axes))
         y = output_tensor(shape, y_shape, y_dtype, y_layout or inherited_layout(x, y_dtype))
+        if transposed:
+            refuse_vectors(x, w, y)
         return cls(
             direction, x, w, y, before, after, padding, stride, gaps,
             groups, flip, alpha, beta, compute_dtype, math_type,
+            transposed=transposed, output_padding=extra,
         )  # fmt: skip
 
     @cached_property
     def axes(self) -> tuple[Axis, ...]:
+        """How the windows slide: over x, or over y if it is transposed."""
+        return self.ordinary.stated_axes
+
+    @property
+    def stated_axes(self) -> tuple[Axis, ...]:
+        """The sizes of x with the problem's own pads. If it is transposed, they are no window."""
         sizes, taps = self.x.shape[2:], self.w.shape[2:]
         return tuple(
             map(Axis, sizes, taps, self.stride, self.dilation, self.pad_before, self.pad_after)
         )
+
+    @property
+    def ordinary(self) -> "ConvProblem":
+        """Itself, or if it is transposed, the same sums as a convolution with x and y exchanged."""
+        if not self.transposed:
+            return self
+        # Output padding of a whole stride would make room for one more window.
+        excess = [max(0, more - step + 1) for more, step in zip(self.output_padding, self.stride)]
+        return dataclasses.replace(
+            self,
+            direction=_ORDINARY[self.direction],
+            x=self.y,
+            y=self.x,
+            pad_after=tuple(pad - less for pad, less in zip(self.pad_after, excess)),
+            padding="EXPLICIT" if any(excess) else self.padding,
+            transposed=False,
+            output_padding=(),
+        )
+
+    @property
+    def group_channels(self) -> tuple[int, int]:
+        """The channels of x and of y in one group."""
+        return self.x.shape[1] // self.groups, self.y.shape[1] // self.groups
+
+    @property
+    def extensions(self) -> frozenset[str]:
+        return super().extensions | ({TRANSPOSED} if self.transposed else set())
 
     @property
     def result_name(self) -> str:
@@ -129,11 +189,13 @@ class ConvProblem(Problem):
 
     @property
     def multiply_adds(self) -> int:
-        return self.y.size * math.prod(self.w.shape[1:])
+        return (self.x if self.transposed else self.y).size * math.prod(self.w.shape[1:])
 
     @property
     def traits(self) -> list[str]:
-        traits = geometry_traits(self.axes)
+        traits = geometry_traits(self.stated_axes)
+        if self.transposed:
+            traits.append(TRANSPOSED)
         if self.groups > 1:
             traits.append("depthwise" if self.groups == self.x.shape[1] else "groups")
         if (self.alpha, self.beta) != (1, 0):
@@ -146,11 +208,13 @@ class ConvProblem(Problem):
             **super().facts,
             "type": self.x.dtype.name,
             "layout": self.x.layout,
-            "channels": self.w.shape[1],  # Of one group, as `filters` is.
-            "filters": self.w.shape[0] // self.groups,
+            "channels": self.group_channels[0],  # Of one group, as `filters` is.
+            "filters": self.group_channels[1],
             "groups": self.groups,
-            **geometry_facts(self.axes, self.y.shape[2:], "filter"),
-            "products per output": math.prod(self.w.shape[1:]),
+            **geometry_facts(self.stated_axes, self.y.shape[2:], "filter"),
+            "transposed": self.transposed,
+            "output padding": any(self.output_padding),
+            "products per output": self.group_channels[0] * math.prod(self.w.shape[2:]),
             "padding rule": self.padding,
             "flip": self.flip,
             "alpha": self.alpha != 1,
@@ -175,6 +239,8 @@ class ConvProblem(Problem):
     @property
     def host_effort(self) -> float:
         """What im2col and FFT kernels move. The weights are a fit to the `numpy` back end."""
+        if self.transposed:
+            return self.ordinary.host_effort
         batch, channels, filters = self.x.shape[0], self.x.shape[1], self.y.shape[1]
         taps = math.prod(self.w.shape[2:])
         columns = self.y.size // filters * channels * taps
@@ -185,6 +251,8 @@ class ConvProblem(Problem):
     @property
     def result_axis_names(self) -> tuple[str, ...]:
         names = super().result_axis_names
+        if self.transposed and self.result_name == "w":
+            return ("input channel", "output channel", *names[2:])
         return ("output channel", "input channel", *names[2:]) if self.result_name == "w" else names
 
     @property
@@ -193,7 +261,11 @@ class ConvProblem(Problem):
 
     def describe(self) -> str:
         parts = [f"{name} {getattr(self, name).describe()}" for name in "xwy"]
-        parts += geometry_text(self.axes, self.padding)
+        if self.transposed:
+            parts.append("transposed")
+        parts += geometry_text(self.stated_axes, self.padding)
+        if any(self.output_padding):
+            parts.append(f"output padding {list(self.output_padding)}")
         if self.groups > 1:
             parts.append(f"{self.groups} groups")
         if self.flip:
@@ -233,7 +305,7 @@ def _check_types(x: DType, w: DType, y: DType, compute: DType) -> None:
             )
 
 
-def _check_channels(x: Tensor, w: Tensor, groups: int) -> None:
+def _check_channels(x: Tensor, w: Tensor, groups: int, transposed: bool) -> None:
     if len(w.shape) != len(x.shape):
         raise InvalidProblem(
             f"the filter has rank {len(w.shape)} but the input has rank {len(x.shape)}",
@@ -242,6 +314,9 @@ def _check_channels(x: Tensor, w: Tensor, groups: int) -> None:
         )
     if groups < 1:
         raise InvalidProblem(f"group_count {groups} is not positive", "convolution.group_count")
+    if transposed:
+        check_transposed_filter(x, w, groups)
+        return
     for owner, count in (("input", x.shape[1]), ("filter", w.shape[0])):
         if count % groups:
             kind = "channels" if owner == "input" else "output channels"

@@ -31,6 +31,7 @@ from nvlibs_test.core.arrays import (
 )
 from nvlibs_test.core.element_types import DOUBLE, DType
 from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.conv.transposed import exchanged
 from nvlibs_test.ops.conv.window_tiles import gather, outputs_touching, scatter_add
 
 Blocks = Iterator[tuple[Box, Array]]
@@ -69,6 +70,8 @@ def convolve(
     tiling: Tiling | None = None,
 ) -> Blocks:
     """Yields disjoint boxes that cover the result, with their values before alpha and beta."""
+    if problem.transposed:
+        problem, operands = problem.ordinary, exchanged(operands)
     first, second = (operands[name] for name in problem.operands)
     tiling = tiling or (HOST_TILING if module_of(first) is np else DEVICE_TILING)
     direction = {"fwd": _forward, "bwd_data": _data_gradient, "bwd_filter": _filter_gradient}
@@ -103,11 +106,11 @@ def _filter_gradient(p: ConvProblem, x: Array, y: Array, dtype: DType, tiling: T
 
 def _data_gradient(p: ConvProblem, y: Array, w: Array, dtype: DType, tiling: Tiling) -> Blocks:
     if max(p.stride) == 1 and p.w.shape[0] <= _MAX_GATHER_GROWTH * p.x.shape[1]:
-        return _forward(_transposed(p), y, _swap_channels(p, w), dtype, tiling)
+        return _forward(_as_forward(p), y, _swap_channels(p, w), dtype, tiling)
     return _scattered(p, y, w, dtype, tiling)
 
 
-def _transposed(p: ConvProblem) -> ConvProblem:
+def _as_forward(p: ConvProblem) -> ConvProblem:
     """The forward problem that equals a data gradient of unit stride."""
     shape = (p.x.shape[1], p.w.shape[0] // p.groups, *p.w.shape[2:])
     return dataclasses.replace(

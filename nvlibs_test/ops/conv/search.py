@@ -11,6 +11,7 @@ from nvlibs_test.core.errors import InvalidProblem
 from nvlibs_test.core.item import Item
 from nvlibs_test.core.tensor import Tensor, inherited_layout
 from nvlibs_test.ops.conv.problem import DIRECTIONS, ConvProblem, Direction, default_compute_dtype
+from nvlibs_test.ops.conv.transposed import full_size
 from nvlibs_test.ops.operation import Search
 from nvlibs_test.sampling import corners
 from nvlibs_test.sampling.corners import count, pick
@@ -28,10 +29,13 @@ from nvlibs_test.sampling.knobs import (
 from nvlibs_test.sampling.window_knobs import Builder, window_arguments, window_axes, window_views
 
 _MATH_TYPES = ("TENSOR_OP_MATH", "TENSOR_OP_MATH_ALLOW_CONVERSION", "FMA_MATH")
+_TRANSPOSED_SHARE = 0.12
 _KNOBS = {
     "filters": SIZE,
     "groups": Knob(1),
     "flip": PERIPHERAL,
+    # If it is set, each axis's `outputs` is the input's size, and its `spare` the output padding.
+    "transposed": Knob(),
     "math": Knob("DEFAULT_MATH", is_peripheral=True),
 }
 
@@ -67,7 +71,8 @@ def draw_shapes(rng: Random) -> Knobs:
     knobs = Knobs().declaring(_KNOBS).named({**values, **corners.draw_layouts(rng, rank)})
     if rng.random() < 0.15:
         knobs = knobs.named({"filter layout": rng.choice(("NCHW", "NHWC"))})
-    return corners.draw_windows(rng, knobs)
+    knobs = corners.draw_windows(rng, knobs)
+    return knobs.named({"transposed": rng.random() < _TRANSPOSED_SHARE})
 
 
 def views(p: ConvProblem) -> Iterator[View]:
@@ -78,8 +83,9 @@ def views_around(p: ConvProblem, own: Knobs, builder: Builder) -> Iterator[View]
     """The views of a problem that `builder` makes from the knobs of `p` and those in `own`."""
     knobs = own.declaring(_KNOBS).named({
         "batch": p.x.shape[0],
-        "channels": p.w.shape[1],
-        "filters": p.w.shape[0] // p.groups,
+        "channels": p.group_channels[0],
+        "filters": p.group_channels[1],
+        "transposed": p.transposed,
         "groups": p.groups,
         "type": p.x.dtype,
         "filter type": unless(p.w.dtype, p.x.dtype),
@@ -94,21 +100,37 @@ def views_around(p: ConvProblem, own: Knobs, builder: Builder) -> Iterator[View]
         "beta": p.beta,
         "math": p.math_type,
     })  # fmt: skip
-    ways = list(window_views(knobs, p.axes))
+    ways = list(_transposed_views(knobs, p) if p.transposed else window_views(knobs, p.axes))
     for view, by_outputs in ways:
         yield View(view, functools.partial(builder, by_outputs=by_outputs))
     if p.groups > 1:  # A fault may depend on the channels of all groups together.
-        totals = ways[0][0].named({"channels": p.x.shape[1], "filters": p.w.shape[0]})
-        yield View(totals, lambda knobs: builder(_per_group(knobs), by_outputs=False))
+        totals = ways[0][0].named({"channels": p.x.shape[1], "filters": p.y.shape[1]})
+        yield View(totals, lambda knobs: builder(_per_group(knobs), by_outputs=ways[0][1]))
+
+
+def _transposed_views(knobs: Knobs, p: ConvProblem) -> Iterator[tuple[Knobs, bool]]:
+    unpadded = [a._replace(size=full_size(a) - a.before - a.after) for a in p.stated_axes]
+    for view, by_outputs in window_views(knobs, unpadded):
+        if by_outputs:
+            for number, more in enumerate(reversed(p.output_padding)):
+                view = view.named({"spare": more}, number)
+            yield view, by_outputs
 
 
 def build(knobs: Knobs, by_outputs: bool, direction: Direction = "fwd") -> ConvProblem:
     axes, groups = window_axes(knobs, by_outputs), knobs.of("groups")
-    shape = (knobs.of("batch"), knobs.of("channels") * groups, *(axis.size for axis in axes))
+    transposed, extra = bool(knobs.of("transposed")), []
+    sizes = [axis.outputs if transposed else axis.size for axis in axes]
+    channels = knobs.of("filters") * groups, knobs.of("channels")
+    if transposed:
+        channels = knobs.of("channels") * groups, knobs.of("filters")
+    if transposed and knobs.of("padding") in ("EXPLICIT", "VALID"):
+        extra = [knobs.of("spare", number) for number in knobs.axes()]
+    shape = (knobs.of("batch"), knobs.of("channels") * groups, *sizes)
     x = input_of(knobs, shape)
     w_dtype = knobs.get(("filter type", None), x.dtype)
     w = Tensor.build(
-        (knobs.of("filters") * groups, knobs.of("channels"), *(axis.taps for axis in axes)),
+        (*channels, *(axis.taps for axis in axes)),
         w_dtype,
         knobs.of("filter layout") or inherited_layout(x, w_dtype),
     )
@@ -124,6 +146,8 @@ def build(knobs: Knobs, by_outputs: bool, direction: Direction = "fwd") -> ConvP
         beta=knobs.of("beta"),
         compute_dtype=knobs.of("compute type"),
         math_type=knobs.of("math"),
+        transposed=transposed,
+        output_padding=extra,
     )
     return dataclasses.replace(problem, y=output_of(knobs, problem.y))
 

@@ -11,6 +11,7 @@ import numpy as np
 from nvlibs_test.core.element_types import FLOAT, INT8, INT32, is_integer
 from nvlibs_test.core.item import whole_values
 from nvlibs_test.numerics.data import Distribution, Integers, Negated, Uniform
+from nvlibs_test.ops.conv.passes import longest_sum
 from nvlibs_test.ops.quantized_conv.problem import QuantizedConvProblem
 
 # A typical sum, and the largest bias, take this share of the output's range each: most outputs
@@ -80,8 +81,7 @@ def _narrowing(problem: QuantizedConvProblem) -> Iterator[tuple[Integers, Intege
 
 def _moments(problem: QuantizedConvProblem, x: Integers, w: Integers) -> tuple[float, float]:
     """The mean of a sum, and a bound on its standard deviation."""
-    limits = (min(axis.taps, -(-axis.size // axis.dilation)) for axis in problem.conv.axes)
-    terms = problem.w.shape[1] * math.prod(limits)
+    terms = longest_sum(problem.conv)
     return terms * x.mean * w.mean, math.sqrt(terms) * x.rms * w.rms
 
 

@@ -43,6 +43,7 @@ class StrictAdapter(Adapter):
     def __init__(self, inner, dialect):
         self._inner, self._dialect = inner, dialect
         self.problem_type, self.directions = inner.problem_type, inner.directions
+        self.extensions = inner.extensions
 
     def dialect(self, problem):
         return self._dialect
@@ -52,6 +53,8 @@ class StrictAdapter(Adapter):
         assert dialect.one_axis or len(core.x.shape) > 3
         assert dialect.flip or not getattr(core, "flip", False)
         assert dialect.alpha_beta or (getattr(core, "alpha", 1), getattr(core, "beta", 0)) == (1, 0)
+        for more, step in zip(getattr(core, "output_padding", ()), getattr(core, "stride", ())):
+            assert more >= 0 and (dialect.wide_output_padding or more < step)
         assert dialect.epilogue or problem.operation != "fused_conv"
         assert dialect.relu6 or getattr(problem, "activation", None) != "RELU6"
         assert dialect.adaptive or not getattr(problem, "sliding", None)

@@ -105,7 +105,8 @@ static bool takes_types(const Descriptor *graph) {
   if (is_pooling(linked(graph, CUDNN_ATTR_OPERATIONGRAPH_OPS))) return true;
   if (t[W].type == CUDNN_DATA_INT8 || t[W].type == CUDNN_DATA_INT8x4) return true;
   bool fused = find(graph, CUDNN_ATTR_OPERATIONGRAPH_OPS)->count > 1;
-  return t[X].type == t[W].type && (fused || t[X].type == t[Y].type);
+  int source = graph->state.problem.result == X ? Y : X; /* The other may be virtual. */
+  return t[source].type == t[W].type && (fused || t[X].type == t[Y].type);
 }
 
 static cudnnStatus_t finalize(Descriptor *d) {

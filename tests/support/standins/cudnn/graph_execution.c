@@ -37,6 +37,9 @@ static cudnnStatus_t run_convolution(Arrays *arrays, const Descriptor *node, Lau
   if (problem.result == Y) { /* Which may be virtual. */
     Array y = ARRAY(CONVOLUTION_FORWARD_Y);
     problem.tensor[Y] = y.tensor, launch.data[Y] = y.data;
+  } else if (problem.result == X) {
+    Array x = ARRAY(CONVOLUTION_BWD_DATA_DX);
+    problem.tensor[X] = x.tensor, launch.data[X] = x.data;
   }
   return convolve(&problem, &launch);
 }
