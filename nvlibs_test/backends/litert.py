@@ -187,7 +187,8 @@ def _require_scheme(problem: QuantizedConvProblem) -> None:
 
 def _conv(p: ConvProblem, fields: dict[str, Any]) -> _Operator:
     gaps = {f"dilation{axis}Factor": gap for axis, gap in zip("WHD", p.dilation[::-1])}
-    forward, inputs = p.ordinary.direction == "fwd", ("x", "w", "bias")
+    forward = p.ordinary.direction == "fwd"
+    inputs: Sequence[str] = ("x", "w", "bias")
     spread = ("size", "w", "x", "bias") if p.transposed else ("size", "w", "y")
     if p.transposed and p.direction != "fwd":
         raise Unsupported("LiteRT has no gradient of a transposed convolution")

@@ -353,7 +353,7 @@ class FilterDescriptor(_message.Message):
     def __init__(self, dimension: _Optional[_Iterable[int]] = ..., data_type: _Optional[_Union[DataType, str]] = ..., format: _Optional[_Union[TensorFormat, str]] = ...) -> None: ...
 
 class ConvolutionDescriptor(_message.Message):
-    __slots__ = ("pad", "filter_stride", "dilation", "compute_mode", "mode", "math_type", "group_count", "padding", "pad_after")
+    __slots__ = ("pad", "filter_stride", "dilation", "compute_mode", "mode", "math_type", "group_count", "padding", "pad_after", "transposed", "output_padding")
     PAD_FIELD_NUMBER: _ClassVar[int]
     FILTER_STRIDE_FIELD_NUMBER: _ClassVar[int]
     DILATION_FIELD_NUMBER: _ClassVar[int]
@@ -363,6 +363,8 @@ class ConvolutionDescriptor(_message.Message):
     GROUP_COUNT_FIELD_NUMBER: _ClassVar[int]
     PADDING_FIELD_NUMBER: _ClassVar[int]
     PAD_AFTER_FIELD_NUMBER: _ClassVar[int]
+    TRANSPOSED_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_PADDING_FIELD_NUMBER: _ClassVar[int]
     pad: _containers.RepeatedScalarFieldContainer[int]
     filter_stride: _containers.RepeatedScalarFieldContainer[int]
     dilation: _containers.RepeatedScalarFieldContainer[int]
@@ -372,4 +374,6 @@ class ConvolutionDescriptor(_message.Message):
     group_count: int
     padding: Padding
     pad_after: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, pad: _Optional[_Iterable[int]] = ..., filter_stride: _Optional[_Iterable[int]] = ..., dilation: _Optional[_Iterable[int]] = ..., compute_mode: _Optional[_Union[DataType, str]] = ..., mode: _Optional[_Union[ConvolutionMode, str]] = ..., math_type: _Optional[_Union[MathType, str]] = ..., group_count: _Optional[int] = ..., padding: _Optional[_Union[Padding, str]] = ..., pad_after: _Optional[_Iterable[int]] = ...) -> None: ...
+    transposed: bool
+    output_padding: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, pad: _Optional[_Iterable[int]] = ..., filter_stride: _Optional[_Iterable[int]] = ..., dilation: _Optional[_Iterable[int]] = ..., compute_mode: _Optional[_Union[DataType, str]] = ..., mode: _Optional[_Union[ConvolutionMode, str]] = ..., math_type: _Optional[_Union[MathType, str]] = ..., group_count: _Optional[int] = ..., padding: _Optional[_Union[Padding, str]] = ..., pad_after: _Optional[_Iterable[int]] = ..., transposed: bool = ..., output_padding: _Optional[_Iterable[int]] = ...) -> None: ...
