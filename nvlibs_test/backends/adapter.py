@@ -12,9 +12,14 @@ from nvlibs_test.backends.refusals import NO_SLIDING_WINDOW, require_known
 from nvlibs_test.core.backend import Algorithm, Backend, Kernel, Unsupported
 from nvlibs_test.core.problem import Problem
 from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
+from nvlibs_test.ops.conv.problem import FILTER_STRIDES
 from nvlibs_test.ops.pool.problem import PoolProblem
 
 P = TypeVar("P", bound=Problem)
+
+# Every adapter knows these. Its dialect says which tensors must be packed, and for the others it
+# passes the strides on or refuses them.
+_LAYOUT_EXTENSIONS = (FILTER_STRIDES,)
 
 
 class Adapter(abc.ABC, Generic[P]):
@@ -84,7 +89,8 @@ class AdapterBackend(Backend):
 
     @property
     def extensions(self) -> Collection[str]:  # type: ignore[override]
-        return {name for adapter in self.adapters for name in adapter.extensions}
+        listed = {name for adapter in self.adapters for name in adapter.extensions}
+        return listed.union(_LAYOUT_EXTENSIONS)
 
     def algorithms(self, problem: Problem) -> Sequence[Algorithm]:
         adapter = self._adapter(problem)
@@ -112,7 +118,7 @@ class AdapterBackend(Backend):
         for adapter in self.adapters:
             if adapter.problem_type.operation == problem.operation:
                 require_known(problem.direction, adapter.directions)
-                if unknown := problem.extensions.difference(adapter.extensions):
+                if unknown := problem.extensions.difference(adapter.extensions, _LAYOUT_EXTENSIONS):
                     raise Unsupported(f"the back end's {problem.operation} has no {min(unknown)}")
                 return adapter
         raise Unsupported(f"the back end has no {problem.operation} operation")

@@ -67,6 +67,8 @@ _Compute: TypeAlias = Callable[[Any, Mapping[str, Any]], Any]
 class JaxBackend(AdapterBackend):
     """`lax.conv_general_dilated` and `lax.reduce_window`, and their gradients, under `jit`."""
 
+    alignment = 1
+
     def __init__(self, threads: int = 1, device: str = "cpu", cuda_device: int = 0) -> None:
         if device not in ("cpu", "cuda"):
             raise Unavailable(f"device must be cpu or cuda, not {device}")

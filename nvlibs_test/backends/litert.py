@@ -45,6 +45,8 @@ _POOLS = {
 
 
 class LiteRtBackend(AdapterBackend):
+    alignment = 1
+
     def __init__(self, threads: int = 1) -> None:
         self._threads = threads
         self.adapters = (

@@ -41,6 +41,8 @@ _DEFAULT = Algorithm("default", Numerics(deterministic=True))
 class MegEngineBackend(AdapterBackend):
     """The kernel that MegEngine's heuristic picks, in eager mode."""
 
+    alignment = 1
+
     def __init__(self, threads: int = 1) -> None:
         mge.set_default_device("cpu0" if threads == 1 else f"multithread{threads}:0")
         mge.config.async_level = 0  # So that an error is raised by the call that caused it.

@@ -66,6 +66,8 @@ _FATAL_ONLY = 4  # Errors arrive as exceptions; the log would repeat them.
 class OnnxRuntimeBackend(AdapterBackend):
     """`optimized` runs a model as it is deployed; `plain` runs the operator's own kernel."""
 
+    alignment = 1
+
     def __init__(
         self, threads: int = 1, provider: str = "cpu", opset: int = 0, cuda_device: int = 0
     ) -> None:

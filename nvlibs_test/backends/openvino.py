@@ -60,6 +60,8 @@ _DEFAULT = Algorithm("default", Numerics(deterministic=True))
 class OpenVinoBackend(AdapterBackend):
     """The kernel that the plugin picks for a static model with constant weights."""
 
+    alignment = 1
+
     def __init__(self, threads: int = 1, device: str = "CPU") -> None:
         self._plugin = plugin = _Plugin(threads, device)
         self.adapters = (

@@ -51,6 +51,8 @@ _Forward: TypeAlias = Callable[[Mapping[str, Any]], Any]
 class PaddleBackend(AdapterBackend):
     """`eager` calls the operators; `inference` is the deployed program, with oneDNN."""
 
+    alignment = 1
+
     def __init__(self, threads: int = 1) -> None:
         paddle.disable_signal_handler()  # It would turn a crash into a long dump of its own.
         paddle.set_device("cpu")

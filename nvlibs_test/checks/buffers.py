@@ -59,10 +59,11 @@ class TensorBuffer:
         shape, tensor = tensor.shape, tensor.stored
         self._name, self._tensor, self._memory, self._judge = name, tensor, memory, judge
         step = max(s for s, size in zip((1, *tensor.strides), (2, *tensor.shape)) if size > 1)
-        self._start = _aligned(min(max(step * tensor.dtype.itemsize, _MIN_GUARD), _MAX_GUARD))
+        guard = _aligned(min(max(step * tensor.dtype.itemsize, _MIN_GUARD), _MAX_GUARD))
+        self._start = guard + tensor.misalignment
         self._stop = self._start + tensor.nbytes
 
-        image = np.empty(_aligned(self._stop) + self._start, np.uint8)
+        image = np.empty(_aligned(self._stop) + guard, np.uint8)
         gapped = tensor.span > tensor.size
         self._guarded = [slice(None)] if gapped else [slice(self._start), slice(self._stop, None)]
         for zone in (image[span] for span in self._guarded):

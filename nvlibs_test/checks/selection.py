@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from nvlibs_test.checks.errors import OutsideDeclaration
-from nvlibs_test.core.backend import Algorithm, Backend, Unsupported
+from nvlibs_test.core.backend import Algorithm, Backend, Unsupported, misaligned
 from nvlibs_test.core.item import Item
 from nvlibs_test.core.problem import Problem
 
@@ -23,6 +23,8 @@ def offered(
         raise Unsupported(f"the back end has no {item.problem.operation} operation")
     if unknown := item.problem.extensions.difference(backend.extensions):
         raise Unsupported(f"the back end does not take {min(unknown)}")
+    if reason := misaligned(item.problem, backend.alignment):
+        raise Unsupported(f"the back end does not take this offset: {reason}")
     limit = budget if item.workspace_limit is None else min(budget, item.workspace_limit)
     algorithms = _listed_or_named(backend, item.problem, names)
     if len({algorithm.name for algorithm in algorithms}) < len(algorithms):

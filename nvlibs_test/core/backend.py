@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
-from nvlibs_test.core.arrays import Array, Shape
+from nvlibs_test.core.arrays import ALIGNMENT, Array, Shape
 from nvlibs_test.core.element_types import BFLOAT16, HALF, DType
 from nvlibs_test.core.tensor import shape_text
 
@@ -106,6 +106,9 @@ class Backend:
     #: The optional features that it knows, which docs/own-kernel.md lists. A problem with any
     #: other is reported as unsupported.
     extensions: Collection[str] = ()
+    #: The bytes that it needs each tensor's address to be a multiple of: a power of two up to 256.
+    #: A case whose offsets give less is reported as unsupported.
+    alignment: int = ALIGNMENT
     #: The convolutions that it takes. It is offered no others, and `fitted` is drawn for it.
     accepts: "Accepts | None" = None
 
@@ -113,7 +116,8 @@ class Backend:
         """What puts `problem` outside `accepts`. Such an item does not count as unchecked."""
         if self.accepts is None:
             return None
-        return self.accepts.why_not(problem, self.operations, self.extensions)
+        reason = self.accepts.why_not(problem, self.operations, self.extensions)
+        return reason or misaligned(problem, self.alignment)
 
     def environment(self) -> dict[str, Any]:
         """Facts for the report. `version` and `device` also appear in the run's header."""
@@ -144,6 +148,20 @@ class Backend:
     def run(self, call: Any, algorithm: Algorithm) -> None:
         """Writes the result of `call` in place, or raises Unsupported."""
         raise NotImplementedError(f"{type(self).__name__} overrides neither run nor prepare")
+
+
+def misaligned(problem: Any, alignment: int) -> str | None:
+    """Says which tensor starts at an address that is not a multiple of `alignment` bytes."""
+    for name, tensor in problem.tensors.items():
+        if tensor.alignment < alignment:
+            return f"{name} is aligned to {tensor.alignment} bytes, and it needs {alignment}"
+    return None
+
+
+def check_alignment(alignment: object) -> None:
+    """Raises ValueError unless a back end may declare this alignment."""
+    if type(alignment) is not int or alignment < 1 or ALIGNMENT % alignment:
+        raise ValueError(f"alignment is {alignment!r}; state a power of two from 1 to {ALIGNMENT}")
 
 
 class WrongShape(KernelError):

@@ -31,8 +31,9 @@ ROW_ORDER = (
 
 
 def zeros(xp: Any, tensor: Tensor) -> Array:
-    """A new array of `xp` with the tensor's exact strides."""
-    return view_as(aligned_zeros(xp, tensor.span, tensor.dtype), tensor)
+    """A new array of `xp` with the tensor's exact strides and alignment."""
+    skipped = tensor.misalignment // tensor.dtype.itemsize
+    return view_as(aligned_zeros(xp, skipped + tensor.span, tensor.dtype)[skipped:], tensor)
 
 
 def view_as(array: Array, tensor: Tensor) -> Array:
@@ -55,7 +56,7 @@ def lifted(tensor: Tensor) -> Tensor:
         return tensor
     (n, c, width), (n_step, c_step, step) = tensor.shape, tensor.strides
     strides = (n_step, c_step, width * step, step)
-    return Tensor((n, c, 1, width), tensor.dtype, strides, tensor.layout)
+    return Tensor((n, c, 1, width), tensor.dtype, strides, tensor.layout, tensor.offset)
 
 
 def flipped(w: Array) -> Array:

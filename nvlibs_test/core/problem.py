@@ -59,6 +59,11 @@ class Problem(abc.ABC):
         return frozenset()
 
     @property
+    def alignment(self) -> int:
+        """The bytes that every tensor's address is a multiple of."""
+        return min(tensor.alignment for tensor in self.tensors.values())
+
+    @property
     def traits(self) -> list[str]:
         """Words for what sets it apart from the plainest problem, such as "padded"."""
         return []
@@ -72,6 +77,7 @@ class Problem(abc.ABC):
             "direction": self.direction,
             "type": first.dtype.name,
             "layout": first.layout,
+            "aligned": not any(tensor.misalignment for tensor in self.tensors.values()),
             "rank": str(len(first.shape) - 2),
             "batch": first.shape[0],
             "channels": first.shape[1],

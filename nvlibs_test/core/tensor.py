@@ -1,5 +1,6 @@
 """A tensor's shape, element type and place in memory."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from nvlibs_test.core.arrays import LANES, Shape
+from nvlibs_test.core.arrays import ALIGNMENT, LANES, Shape
 from nvlibs_test.core.element_types import INT8, DType
 from nvlibs_test.core.errors import InvalidProblem
 
@@ -30,6 +31,7 @@ class Tensor:
     dtype: DType
     strides: Shape
     layout: Layout
+    offset: int = 0  # It starts this many elements past a multiple of ALIGNMENT bytes.
 
     @classmethod
     def build(
@@ -48,6 +50,29 @@ class Tensor:
             return cls(shape, dtype, packed_strides(shape, layout), layout)
         _check_strides(shape, tuple(layout), role)
         return cls(shape, dtype, tuple(layout), "strided")
+
+    def at_offset(self, offset: int, role: str = "input") -> "Tensor":
+        """The same tensor, starting `offset` elements past an aligned address."""
+        field = f"{role}.offset"
+        if offset < 0:
+            raise InvalidProblem(f"the {role}'s offset must not be negative: {offset}", field)
+        if self.layout == "NCHW_VECT_C" and offset % LANES:
+            raise InvalidProblem(
+                f"DATA_INT8x4 needs an offset that is a multiple of {LANES},"
+                f" but the {role}'s is {offset}",
+                field,
+            )
+        return self if offset == self.offset else dataclasses.replace(self, offset=offset)
+
+    @property
+    def misalignment(self) -> int:
+        """Bytes from the last multiple of ALIGNMENT to its start."""
+        return self.offset * self.dtype.itemsize % ALIGNMENT
+
+    @property
+    def alignment(self) -> int:
+        """The largest power of two, up to ALIGNMENT, that divides its address."""
+        return math.gcd(self.misalignment, ALIGNMENT)
 
     @property
     def size(self) -> int:
@@ -68,11 +93,12 @@ class Tensor:
         if self.layout != "NCHW_VECT_C":
             return self
         shape = (self.shape[0], self.shape[1] // LANES, *self.shape[2:], LANES)
-        return Tensor(shape, self.dtype, packed_strides(shape, "NCHW"), "NCHW")
+        return Tensor(shape, self.dtype, packed_strides(shape, "NCHW"), "NCHW", self.offset)
 
     def describe(self) -> str:
         layout = f"strides {list(self.strides)}" if self.layout == "strided" else self.layout
-        return f"{shape_text(self.shape)} {self.dtype} {layout}"
+        offset = f" at offset {self.offset}" if self.offset else ""
+        return f"{shape_text(self.shape)} {self.dtype} {layout}{offset}"
 
 
 def inherited_layout(x: Tensor, dtype: DType = INT8) -> Layout:

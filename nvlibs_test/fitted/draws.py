@@ -8,6 +8,7 @@ from nvlibs_test.core.errors import InvalidProblem
 from nvlibs_test.core.item import Item
 from nvlibs_test.fitted.fitting import Fitter
 from nvlibs_test.fitted.layer import Layer
+from nvlibs_test.fitted.offsets import with_offsets
 from nvlibs_test.fitted.suite import require_variants
 from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.ops.conv.search import SEARCH
@@ -26,4 +27,5 @@ def draw(fitter: Fitter, operations: Collection[str], rng: Random) -> Item:
             bias = "fused_conv" in operations and ("conv" not in operations or rng.random() < 0.4)
             layer = fitter.fit(Layer.like(conv).but(bias=bias), variant, rng)
             problem = layer.problem(rng.choice(fitter.accepts.directions))
-            return dataclasses.replace(item, problem=problem)
+            moved = with_offsets(problem, {name: getattr(conv, name).offset for name in "xwy"})
+            return dataclasses.replace(item, problem=moved if fitter.takes(moved) else problem)

@@ -35,7 +35,7 @@ class Fitter:
     """`takes` says whether the back end takes a problem, its `where` included."""
 
     def __init__(self, accepts: Accepts, takes: Callable[[Problem], bool]) -> None:
-        self.accepts, self._takes = accepts, takes
+        self.accepts, self.takes = accepts, takes
         self._starts: dict[Variant, list[Layer]] = {}
         # Under a narrow `where`, the same few layers are tried again and again.
         self._is_taken = functools.lru_cache(_REMEMBERED_LAYERS)(self._ask_back_end)
@@ -85,7 +85,7 @@ class Fitter:
         except InvalidProblem:
             return False
         # No kernel could pass one whose windows see only padding.
-        return all(not p.is_always_zero and self._takes(p) for p in problems)
+        return all(not p.is_always_zero and self.takes(p) for p in problems)
 
     def _starts_of(self, variant: Variant) -> list[Layer]:
         """A few accepted layers. They depend on the declaration alone."""

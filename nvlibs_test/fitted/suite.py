@@ -10,7 +10,8 @@ from nvlibs_test.core.errors import BadInput
 from nvlibs_test.core.item import Item
 from nvlibs_test.fitted.fitting import Fitter, Variant
 from nvlibs_test.fitted.layer import Layer
-from nvlibs_test.fitted.parts import LARGE_PARTS, SMALL_PARTS, Drawer, Part, assorted
+from nvlibs_test.fitted.offsets import offset_items
+from nvlibs_test.fitted.parts import LARGE_PARTS, SMALL_PARTS, Drawer, Part, assorted, usual_windows
 from nvlibs_test.ops.conv.problem import DIRECTIONS
 
 # The small parts are drawn once for each type, layout and rank, until they have run this many
@@ -46,6 +47,10 @@ def suite_text(fitter: Fitter) -> str:
         if len(names) >= _MIN_CASES:
             break
         add(assorted, [number])
+    usual = _layers(fitter, usual_windows, variants, 0)
+    moved = offset_items(filter(_is_affordable, usual), fitter.accepts.directions, fitter.takes)
+    if texts := list(dict.fromkeys(map(case_text, moved))):
+        sections.append(comment("offsets: Tensors at the least alignment.") + "".join(texts))
     if not names:
         raise BadInput(f"every case that fits has over {_MAX_MULTIPLY_ADDS:,} multiply-adds")
     return "\n".join(sections)

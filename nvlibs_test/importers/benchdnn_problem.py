@@ -112,9 +112,16 @@ def _add_convolution(
     y = _tensor(entry, (batch, oc, *outputs), y_type, y_strides, y_layout, "output")
     channels = (ic, oc // groups) if transposed else (oc, ic // groups)
     w_shape = (*channels, *(axis.taps for axis in axes))
-    w = Tensor.build(w_shape, w_type, _layout(entry, options, "wtag", layout), "filter")
-    if w_strides:
-        entry.changes.append(geometry.NO_FILTER_STRIDES)
+    if len(w_strides) == len(w_shape) + 1:  # The first is the step between groups.
+        w_strides = _without_group_stride(entry, w_strides, oc // groups, groups)
+    if transposed and w_strides and groups > 1:
+        entry.changes.append("no case has the strides of a grouped deconvolution's filter")
+        w_strides = ()
+    elif transposed and len(w_strides) > 1:  # oneDNN lists the output channel first here too.
+        w_strides = (w_strides[1], w_strides[0], *w_strides[2:])
+    w = _tensor(
+        entry, w_shape, w_type, w_strides, _layout(entry, options, "wtag", layout), "filter"
+    )
 
     if transposed:
         result: dict[str, Any] = {"layout": geometry.layout_of(y), "dtype": y_type}
@@ -172,6 +179,17 @@ def _strides(options: Options) -> list[Shape]:
     if len(parts) != 3 or not all(re.fullmatch("([0-9]{1,18}(x[0-9]{1,18})*)?", p) for p in parts):
         raise Malformed("--strides takes src:wei:dst, each empty or like 48x1x12x3")
     return [tuple(map(int, part.split("x"))) if part else () for part in parts]
+
+
+def _without_group_stride(entry: Entry, strides: Shape, filters: int, groups: int) -> Shape:
+    """A case has one axis for the groups and the `filters` of each, so one stride must do."""
+    between_groups, between_filters, *rest = strides
+    if filters == 1:
+        return (between_groups, *rest)
+    if groups == 1 or between_groups == filters * between_filters:
+        return (between_filters, *rest)
+    entry.changes.append("the filter's groups are not evenly spaced with its rows, so it is packed")
+    return ()
 
 
 def _tensor(

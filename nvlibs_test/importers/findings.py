@@ -179,7 +179,8 @@ def _toward(problem: AnyProblem, direction: str) -> AnyProblem:
 def _with_batch(problem: AnyProblem, batch: int) -> AnyProblem:
     def resized(tensor: Tensor) -> Tensor:
         layout = tensor.strides if tensor.layout == "strided" else tensor.layout
-        return Tensor.build((batch, *tensor.shape[1:]), tensor.dtype, layout)
+        shape = (batch, *tensor.shape[1:])
+        return Tensor.build(shape, tensor.dtype, layout).at_offset(tensor.offset)
 
     if isinstance(problem, ConvWithEpilogue):
         conv = dataclasses.replace(problem.conv, x=resized(problem.x), y=resized(problem.y))

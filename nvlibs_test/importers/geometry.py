@@ -20,7 +20,6 @@ TRANSPOSED: dict[Direction, Direction] = {
 NO_BIAS_GRADIENT = "no case checks the gradient of a bias"
 NO_INDICES = "the indices of the maxima are not checked"
 ONE_ZERO_POINT = "its channels' zero points differ, and the first serves all"
-NO_FILTER_STRIDES = "a filter has no strides of its own in a case, so it is packed"
 
 _PACKED: tuple[Layout, ...] = ("NCHW", "NHWC")
 
@@ -104,15 +103,13 @@ def strided_tensor(
     for layout in _PACKED:
         if packed_strides(shape, layout) == strides:
             return Tensor.build(shape, dtype, layout, role)
-    if role == "filter":
+    if role == "filter":  # cuDNN's legacy calls take a filter only in a packed layout.
         for layout in _PACKED:
             pairs = zip(shape, packed_strides(shape, layout), strides)
             if all(size == 1 or packed == stride for size, packed, stride in pairs):
                 return Tensor.build(shape, dtype, layout, role)
-        entry.changes.append(NO_FILTER_STRIDES)
-    else:
-        try:
-            return Tensor.build(shape, dtype, strides, role)
-        except InvalidProblem:
-            entry.changes.append(f"the {role}'s strides overlap or do not fit it, so it is packed")
+    try:
+        return Tensor.build(shape, dtype, strides, role)
+    except InvalidProblem:
+        entry.changes.append(f"the {role}'s strides overlap or do not fit it, so it is packed")
     return Tensor.build(shape, dtype, "NCHW", role)

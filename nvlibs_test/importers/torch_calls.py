@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from nvlibs_test.core.arrays import Shape
+from nvlibs_test.core.arrays import ALIGNMENT, Shape
 from nvlibs_test.core.element_types import BFLOAT16, DOUBLE, FLOAT, HALF, INT8, UINT8
 from nvlibs_test.core.tensor import Tensor
 from nvlibs_test.importers import geometry
@@ -83,7 +83,9 @@ def _tensor(entry: Entry, tensor: Any, role: str, rank: int = 0) -> Tensor:
     shape, strides = tuple(map(int, tensor.shape)), tuple(map(int, tensor.stride()))
     if len(shape) == rank - 1:
         shape, strides = (1, *shape), (max(n * step for n, step in zip(shape, strides)), *strides)
-    return geometry.strided_tensor(entry, shape, _TYPES[name], strides, role)
+    view = geometry.strided_tensor(entry, shape, _TYPES[name], strides, role)
+    # Whole multiples of the alignment are dropped, so that the slices of a batch make one case.
+    return view.at_offset(int(tensor.storage_offset()) % (ALIGNMENT // view.dtype.itemsize), role)
 
 
 def _each(values: Any, rank: int) -> Shape:

@@ -60,7 +60,23 @@ def draw_layouts(rng: Random, rank: int) -> dict[str, Any]:
         layouts["layout"] = _gaps(rng, rank)
     if rng.random() < 0.15:
         layouts["output layout"] = rng.choice(("NCHW", "NHWC", _gaps(rng, rank)))
+    if rng.random() < 0.1:
+        layouts |= {name: draw_offset(rng) for name in ("offset", "output offset")}
     return layouts
+
+
+def draw_filter_view(rng: Random, rank: int) -> dict[str, Any]:
+    """Now and then, a filter that is a view into a larger tensor."""
+    if rng.random() < 0.92:
+        return {}
+    return {
+        "filter layout": rng.choice((None, _gaps(rng, rank))),
+        "filter offset": draw_offset(rng),
+    }
+
+
+def draw_offset(rng: Random) -> int:
+    return pick(rng, {0: 3, 1: 4, 2: 1, 3: 1, 4: 1, 8: 1})
 
 
 def draw_alpha_beta(rng: Random) -> dict[str, float]:

@@ -39,6 +39,7 @@ _COMMON = {
     "type": Knob(FLOAT),
     "layout": Knob("NCHW"),
     "output layout": PERIPHERAL,
+    **dict.fromkeys(("offset", "filter offset", "output offset"), Knob(0, is_peripheral=True)),
     "alpha": Knob(1.0, is_peripheral=True),
     "beta": Knob(0.0, is_peripheral=True),
     # The knobs of a sliding window.
@@ -129,11 +130,18 @@ def layout_knob(tensor: Tensor) -> Layout | Gaps:
 
 
 def input_of(knobs: Knobs, shape: Shape) -> Tensor:
-    return _tensor(shape, knobs.of("type"), knobs.of("layout"), knobs)
+    return _tensor(shape, knobs.of("type"), knobs.of("layout"), knobs).at_offset(knobs.of("offset"))
+
+
+def filter_of(knobs: Knobs, shape: Shape, dtype: DType, default: Layout) -> Tensor:
+    tensor = _tensor(shape, dtype, knobs.of("filter layout") or default, knobs)
+    return tensor.at_offset(knobs.of("filter offset"), "filter")
 
 
 def output_of(knobs: Knobs, default: Tensor) -> Tensor:
-    return _tensor(default.shape, default.dtype, knobs.of("output layout") or default.layout, knobs)
+    layout = knobs.of("output layout") or default.layout
+    tensor = _tensor(default.shape, default.dtype, layout, knobs)
+    return tensor.at_offset(knobs.of("output offset"), "output")
 
 
 def _tensor(shape: Shape, dtype: DType, layout: Layout | Gaps, knobs: Knobs) -> Tensor:

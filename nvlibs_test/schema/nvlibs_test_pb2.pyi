@@ -331,26 +331,32 @@ class PoolingDescriptor(_message.Message):
     def __init__(self, mode: _Optional[_Union[PoolingMode, str]] = ..., window: _Optional[_Iterable[int]] = ..., stride: _Optional[_Iterable[int]] = ..., dilation: _Optional[_Iterable[int]] = ..., pad: _Optional[_Iterable[int]] = ..., pad_after: _Optional[_Iterable[int]] = ..., padding: _Optional[_Union[Padding, str]] = ..., ceil_mode: bool = ..., output_size: _Optional[_Iterable[int]] = ..., adaptive_rule: _Optional[_Union[AdaptiveRule, str]] = ..., non_finite: _Optional[_Union[NonFinite, str]] = ...) -> None: ...
 
 class TensorDescriptor(_message.Message):
-    __slots__ = ("dimension", "data_type", "format", "stride")
+    __slots__ = ("dimension", "data_type", "format", "stride", "offset")
     DIMENSION_FIELD_NUMBER: _ClassVar[int]
     DATA_TYPE_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
     STRIDE_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
     dimension: _containers.RepeatedScalarFieldContainer[int]
     data_type: DataType
     format: TensorFormat
     stride: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, dimension: _Optional[_Iterable[int]] = ..., data_type: _Optional[_Union[DataType, str]] = ..., format: _Optional[_Union[TensorFormat, str]] = ..., stride: _Optional[_Iterable[int]] = ...) -> None: ...
+    offset: int
+    def __init__(self, dimension: _Optional[_Iterable[int]] = ..., data_type: _Optional[_Union[DataType, str]] = ..., format: _Optional[_Union[TensorFormat, str]] = ..., stride: _Optional[_Iterable[int]] = ..., offset: _Optional[int] = ...) -> None: ...
 
 class FilterDescriptor(_message.Message):
-    __slots__ = ("dimension", "data_type", "format")
+    __slots__ = ("dimension", "data_type", "format", "offset", "stride")
     DIMENSION_FIELD_NUMBER: _ClassVar[int]
     DATA_TYPE_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    STRIDE_FIELD_NUMBER: _ClassVar[int]
     dimension: _containers.RepeatedScalarFieldContainer[int]
     data_type: DataType
     format: TensorFormat
-    def __init__(self, dimension: _Optional[_Iterable[int]] = ..., data_type: _Optional[_Union[DataType, str]] = ..., format: _Optional[_Union[TensorFormat, str]] = ...) -> None: ...
+    offset: int
+    stride: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, dimension: _Optional[_Iterable[int]] = ..., data_type: _Optional[_Union[DataType, str]] = ..., format: _Optional[_Union[TensorFormat, str]] = ..., offset: _Optional[int] = ..., stride: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ConvolutionDescriptor(_message.Message):
     __slots__ = ("pad", "filter_stride", "dilation", "compute_mode", "mode", "math_type", "group_count", "padding", "pad_after", "transposed", "output_padding")

@@ -26,6 +26,22 @@ def test_meaning(tmp_path, text):
     assert (found.problems, found.remarks()) == (problems(MEANINGS[text]), [])
 
 
+@pytest.mark.parametrize(
+    ("stated", "sizes", "strides"),
+    [
+        ("15x3x1", "ic4oc6", (15, 3, 1)),
+        ("24x8x3x1", "g2ic4oc6", (8, 3, 1)),
+        ("8x3x3x1", "g4ic4oc4", (8, 3, 1)),
+        ("30x8x3x1", "g2ic4oc6", None),  # No one stride steps through the filters of all groups.
+    ],
+)
+def test_a_filters_strides(tmp_path, stated, sizes, strides):
+    found = read(tmp_path, f"--dir=FWD_D --strides=:{stated}: {sizes}iw8kw3")
+    (problem,) = found.problems
+    assert (problem.w.strides if problem.w.layout == "strided" else None) == strides
+    assert bool(found.remarks()) == (strides is None)
+
+
 def test_any_geometry_survives_being_written_as_a_descriptor(tmp_path):
     rng = random.Random(1)
     drawn = [p for _ in range(300) if min((p := random_problem(rng)).pad_before) >= 0]

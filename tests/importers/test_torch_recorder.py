@@ -39,6 +39,15 @@ def recorded(tmp_path):
     return run
 
 
+def test_views_keep_their_offsets_and_a_filter_its_strides(torch, recorded):
+    def action():
+        x, w = torch.rand(67 + 2 * 4 * 8)[67:].view(2, 4, 8), torch.rand(6, 5, 3)[:, 1:]
+        torch.nn.functional.conv1d(x, w)
+
+    (p,) = recorded(action)
+    assert (p.x.offset, p.w.offset, p.w.strides) == (3, 3, (15, 3, 1))
+
+
 @pytest.mark.parametrize("mode", ["enable_grad", "no_grad", "inference_mode"])
 def test_a_model_is_labelled_by_its_modules_and_runs_unchanged(torch, tmp_path, mode):
     nn = torch.nn

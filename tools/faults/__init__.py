@@ -8,6 +8,7 @@ GROUPS = (
     "tails",
     "grouping",
     "layouts",
+    "views",
     "blending",
     "precision",
     "memory",

@@ -31,9 +31,11 @@ class Fault:
 
 
 class Planted(Backend):
+    alignment = 1
+
     def __init__(self, fault, active=True):
         self.operations = (fault.operation,)
-        self.extensions = fault.extensions
+        self.extensions = ("filter_strides", *fault.extensions)
         self._fault, self._active = fault, active
 
     def algorithms(self, problem):

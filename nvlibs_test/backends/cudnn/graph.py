@@ -40,6 +40,8 @@ class CudnnGraphBackend(AdapterBackend):
     knob_samples, knob_seed: how many random knob settings to try for each engine, and their seed.
     """
 
+    alignment = 1  # Each tensor of a graph states its own.
+
     array_module = "cupy"
 
     def __init__(

@@ -44,6 +44,8 @@ class GraphConvolution:
         self.emulated: tuple[str, ...] = ()
         self.wanted_engine = f"engine that {problem.math_type} admits"
         self.excuse = integer_mix(conv) if is_integer(conv.x.dtype) else type_mix(conv)
+        if conv.w.span > conv.w.size:
+            self.excuse = self.excuse or "cuDNN takes no gaps in a filter"
 
     def nodes(self, planner: Planner) -> list[Descriptor]:
         return [_convolution(planner, self._conv, graph_tensor(planner, "y", self._conv.y))]

@@ -50,7 +50,7 @@ def graph_tensor(planner: Planner, name: str, tensor: Tensor, virtual: bool = Fa
         DIMENSIONS=shape,
         STRIDES=strides,
         UNIQUE_ID=TENSOR_IDS[name],
-        BYTE_ALIGNMENT=_ALIGNMENT,
+        BYTE_ALIGNMENT=min(_ALIGNMENT, tensor.alignment),
         IS_VIRTUAL=virtual,
         **vectors,
     )

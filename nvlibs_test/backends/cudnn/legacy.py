@@ -30,6 +30,8 @@ from nvlibs_test.ops.quantized_conv.problem import QuantizedConvProblem
 class CudnnBackend(AdapterBackend):
     """`library` is the path of a libcudnn.so.9 to test in place of the installed one."""
 
+    alignment = 16  # These calls cannot be told of less, and some kernels need this much.
+
     array_module = "cupy"
 
     def __init__(self, cuda_device: int = 0, library: str = "") -> None:

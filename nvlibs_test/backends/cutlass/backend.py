@@ -51,6 +51,8 @@ class CutlassBackend(AdapterBackend):
     target: compile for this architecture, such as sm_90, with no GPU. Nothing can run then.
     """
 
+    alignment = 16  # The kernels load and store 128 bits at a time.
+
     array_module = "cupy"
 
     def __init__(

@@ -28,6 +28,8 @@ _NEAREST = {
 class NumpyBackend(AdapterBackend):
     """Implicit GEMM, GEMM, FFT and Winograd, for every mix of types and layouts."""
 
+    alignment = 1
+
     adapters = (
         Conv(),
         FusedConv(),

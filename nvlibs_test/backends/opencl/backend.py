@@ -35,6 +35,8 @@ _CLAMPS = ("NO_ACTIVATION", "RELU", "RELU6")  # The epilogue can only clamp.
 class OpenclBackend(AdapterBackend):
     """`target` picks the default tile; `device` is part of a device's or a platform's name."""
 
+    alignment = 1
+
     source = files(__package__).joinpath("depthwise.cl").read_text()
 
     def __init__(self, target: str = "g7x", device: str = "", threads: int = 1) -> None:

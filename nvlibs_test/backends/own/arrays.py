@@ -79,7 +79,7 @@ class TorchTensors(PlainArrays):
 def _surroundings(array: Array) -> tuple[Array, int]:
     """The bytes of the allocation that holds `array`, and its offset in them.
 
-    They start at the address that keeps the array's alignment when they are copied to a GPU.
+    They start at an aligned address, so that a copy on a GPU keeps the array's alignment.
     """
     owner = array
     while getattr(owner, "base", None) is not None:
@@ -87,8 +87,8 @@ def _surroundings(array: Array) -> tuple[Array, int]:
     if not (isinstance(owner, np.ndarray) and owner.flags.forc):
         raise TypeError("the array lies in memory that NumPy did not allocate")
     memory = owner.ravel("K").view(np.uint8)
-    offset = array.ctypes.data - memory.ctypes.data
-    return memory[offset % ALIGNMENT :], offset - offset % ALIGNMENT
+    memory = memory[-memory.ctypes.data % ALIGNMENT :]
+    return memory, array.ctypes.data - memory.ctypes.data
 
 
 def _require_instance(returned: Any, kind: type, name: str) -> None:

@@ -9,7 +9,7 @@ from nvlibs_test.backends.lowering.lower import Lowered, lower
 from nvlibs_test.backends.own.arrays import PlainArrays, TorchTensors
 from nvlibs_test.backends.own.decorator import Declaration
 from nvlibs_test.core.arrays import Array, aligned_zeros
-from nvlibs_test.core.backend import Algorithm, Backend, Kernel, KernelError, WrongShape
+from nvlibs_test.core.backend import Algorithm, Backend, Kernel, KernelError, WrongShape, misaligned
 from nvlibs_test.core.emulation import zeros
 from nvlibs_test.core.problem import Problem
 from nvlibs_test.core.tensor import Tensor, shape_text
@@ -30,6 +30,7 @@ class DeclaredBackend(Backend):
     def __init__(self, declaration: Declaration, cuda_device: int = 0) -> None:
         self._declared, self._signature = declaration, declaration.signature
         self.accepts = declaration.accepts
+        self.alignment = declaration.alignment
         self._arrays: PlainArrays
         if declaration.arrays == "torch":
             device = declaration.device
@@ -44,6 +45,8 @@ class DeclaredBackend(Backend):
 
     def outside(self, problem: Problem) -> str | None:
         """The declaration applies to the problem as the function would get it."""
+        if reason := misaligned(problem, self.alignment):
+            return reason
         if problem.extensions or not isinstance(problem, ConvProblem | FusedConvProblem):
             return self.accepts.why_not(problem)
         if isinstance(problem, FusedConvProblem) and problem.scaling != (1, 0):

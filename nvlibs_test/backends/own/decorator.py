@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar, overload
 
 from nvlibs_test.backends.own.signature import Signature
-from nvlibs_test.core.backend import Numerics
+from nvlibs_test.core.arrays import ALIGNMENT
+from nvlibs_test.core.backend import Numerics, check_alignment
 from nvlibs_test.core.element_types import FORMATS
 from nvlibs_test.core.errors import near_miss
 from nvlibs_test.ops.accepts import MATH_TYPES, Accepts
@@ -31,6 +32,7 @@ class Declaration:
     device: str
     numerics: Numerics
     gradients: Function | None  # None if there are none, or if autograd gives them.
+    alignment: int
 
 
 def declaration_of(candidate: object) -> Declaration | None:
@@ -52,6 +54,7 @@ def kernel(
     where: Callable[[ConvProblem], object] | None = ...,
     numerics: Numerics = ...,
     gradients: bool | Function = ...,
+    alignment: int = ...,
 ) -> Callable[[Callable[Parameters, Returned]], Callable[Parameters, Returned]]: ...
 
 
@@ -67,6 +70,7 @@ def kernel(
     where: Callable[[ConvProblem], object] | None = None,
     numerics: Numerics = Numerics(),  # noqa: B008 (it is frozen)
     gradients: bool | Function = False,
+    alignment: int = ALIGNMENT,
 ) -> Function:
     """Declares what a convolution kernel takes. The function can still be called as before.
 
@@ -74,6 +78,7 @@ def kernel(
     `out` that it has. Raises ValueError for a bad argument. docs/own-kernel.md is the guide.
     """
     _check_arguments(arrays, device, numerics, gradients)
+    check_alignment(alignment)
 
     def decorate(function: Function) -> Function:
         signature = Signature.of(function)
@@ -95,7 +100,9 @@ def kernel(
             return function(*arguments, **keywords)
 
         backward = gradients if callable(gradients) else None
-        declaration = Declaration(function, signature, accepts, arrays, device, numerics, backward)
+        declaration = Declaration(
+            function, signature, accepts, arrays, device, numerics, backward, alignment
+        )
         setattr(decorated, _DECLARATION, declaration)
         return decorated
 

@@ -17,6 +17,8 @@ from nvlibs_test.core.problem import Problem
 class TorchBackend(AdapterBackend):
     """The kernel that torch's dispatcher picks for the case's types and exact strides."""
 
+    alignment = 1
+
     def __init__(self, threads: int = 1, device: str = "cpu", cuda_device: int = 0) -> None:
         self._device = Device(f"cuda:{cuda_device}" if device == "cuda" else device)
         self._cuda = self._device.cuda

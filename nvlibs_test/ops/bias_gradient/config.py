@@ -1,5 +1,7 @@
 """Between a ConvolutionConfig that asks for CONVOLUTION_BWD_BIAS and its problem."""
 
+import dataclasses
+
 from nvlibs_test.core.errors import InvalidProblem
 from nvlibs_test.core.tensor import Tensor, inherited_layout
 from nvlibs_test.ops.bias_gradient.problem import BiasGradientProblem
@@ -39,4 +41,5 @@ def write(p: BiasGradientProblem) -> Fields:
         beta=p.beta,
         compute_dtype=p.compute_dtype,
     )
+    simplest = dataclasses.replace(simplest, y=p.y)  # With its offset.
     return {**conv.write(simplest), "all_algos": "CONVOLUTION_BWD_BIAS"}

@@ -19,6 +19,7 @@ def draw(rng: Random) -> Item:
         "channels": count(rng, one=1, few=3, tile=5),
         "type": pick(rng, corners.TYPES),
         "layout": corners.draw_layouts(rng, rank)["layout"],
+        "offset": corners.draw_offset(rng) if rng.random() < 0.1 else 0,
         **corners.draw_alpha_beta(rng),
     })  # fmt: skip
     for axis in range(rank):
@@ -34,6 +35,7 @@ def views(p: BiasGradientProblem) -> Iterator[View]:
         "type": p.y.dtype,
         "compute type": unless(p.compute_dtype, usual_sum_type(p.y)),
         "layout": layout_knob(p.y),
+        "offset": p.y.offset,
         "alpha": p.alpha,
         "beta": p.beta,
     })  # fmt: skip

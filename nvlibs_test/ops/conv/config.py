@@ -23,6 +23,7 @@ from nvlibs_test.schema.tensors import (
     stated_dtype,
     stated_layout,
     tensor_fields,
+    with_output_offset,
 )
 from nvlibs_test.schema.windows import PADDING_DISPLACES, read_padding, short_lists, window_fields
 
@@ -41,7 +42,7 @@ def read_one(config: Config) -> ConvProblem:
 def read_forward(config: Config) -> ConvProblem:
     conv = config.convolution
     x = read_tensor(config.input, "input", FLOAT, "NCHW")
-    return ConvProblem.build(
+    problem = ConvProblem.build(
         x,
         read_tensor(config.filter, "filter", x.dtype, inherited_layout(x)),
         y_dtype=stated_dtype(config.output, "output.data_type"),
@@ -58,6 +59,7 @@ def read_forward(config: Config) -> ConvProblem:
         output_padding=conv.output_padding,
         **read_padding(conv),
     )
+    return with_output_offset(problem, config)
 
 
 def _default_label(config: Config) -> str:

@@ -58,9 +58,10 @@ def _families() -> Sequence["Family"]:
         models,
         pairs,
         transposed,
+        views,
     )
 
-    modules = (edges, pairs, cutlass, depthwise, models, large, transposed)
+    modules = (edges, pairs, cutlass, depthwise, models, large, transposed, views)
     return [module.FAMILY for module in modules]
 
 

@@ -44,6 +44,7 @@ MathType: TypeAlias = Literal[
 ]
 
 DIRECTIONS: tuple[Direction, ...] = ("fwd", "bwd_data", "bwd_filter")
+FILTER_STRIDES = "filter_strides"  # The extension for a filter that states strides.
 _RESULT_NAMES = {"fwd": "y", "bwd_data": "x", "bwd_filter": "w"}
 # Each direction of a transposed convolution is this one of an ordinary convolution.
 _ORDINARY: dict[Direction, Direction] = {
@@ -172,7 +173,8 @@ class ConvProblem(Problem):
 
     @property
     def extensions(self) -> frozenset[str]:
-        return super().extensions | ({TRANSPOSED} if self.transposed else set())
+        has = {TRANSPOSED: self.transposed, FILTER_STRIDES: self.w.layout == "strided"}
+        return super().extensions | {name for name, is_there in has.items() if is_there}
 
     @property
     def result_name(self) -> str:

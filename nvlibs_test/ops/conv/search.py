@@ -9,7 +9,7 @@ from typing import Any
 from nvlibs_test.core.element_types import DOUBLE, HALF
 from nvlibs_test.core.errors import InvalidProblem
 from nvlibs_test.core.item import Item
-from nvlibs_test.core.tensor import Tensor, inherited_layout
+from nvlibs_test.core.tensor import inherited_layout
 from nvlibs_test.ops.conv.problem import DIRECTIONS, ConvProblem, Direction, default_compute_dtype
 from nvlibs_test.ops.conv.transposed import full_size
 from nvlibs_test.ops.operation import Search
@@ -21,6 +21,7 @@ from nvlibs_test.sampling.knobs import (
     Knob,
     Knobs,
     View,
+    filter_of,
     input_of,
     layout_knob,
     output_of,
@@ -69,6 +70,7 @@ def draw_shapes(rng: Random) -> Knobs:
     values = {"rank": rank, "groups": groups, "channels": channels, "filters": filters}
     values["batch"] = count(rng, one=5, few=4, tile=1.5)
     knobs = Knobs().declaring(_KNOBS).named({**values, **corners.draw_layouts(rng, rank)})
+    knobs = knobs.named(corners.draw_filter_view(rng, rank))
     if rng.random() < 0.15:
         knobs = knobs.named({"filter layout": rng.choice(("NCHW", "NHWC"))})
     knobs = corners.draw_windows(rng, knobs)
@@ -92,8 +94,11 @@ def views_around(p: ConvProblem, own: Knobs, builder: Builder) -> Iterator[View]
         "output type": unless(p.y.dtype, p.x.dtype),
         "compute type": unless(p.compute_dtype, default_compute_dtype(p.x)),
         "layout": layout_knob(p.x),
-        "filter layout": unless(p.w.layout, inherited_layout(p.x, p.w.dtype)),
+        "filter layout": unless(layout_knob(p.w), inherited_layout(p.x, p.w.dtype)),
         "output layout": unless(layout_knob(p.y), inherited_layout(p.x, p.y.dtype)),
+        "offset": p.x.offset,
+        "filter offset": p.w.offset,
+        "output offset": p.y.offset,
         "padding": p.padding,
         "flip": p.flip,
         "alpha": p.alpha,
@@ -129,10 +134,11 @@ def build(knobs: Knobs, by_outputs: bool, direction: Direction = "fwd") -> ConvP
     shape = (knobs.of("batch"), knobs.of("channels") * groups, *sizes)
     x = input_of(knobs, shape)
     w_dtype = knobs.get(("filter type", None), x.dtype)
-    w = Tensor.build(
+    w = filter_of(
+        knobs,
         (*channels, *(axis.taps for axis in axes)),
         w_dtype,
-        knobs.of("filter layout") or inherited_layout(x, w_dtype),
+        inherited_layout(x, w_dtype),
     )
     problem = ConvProblem.build(
         x,

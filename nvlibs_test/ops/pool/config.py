@@ -9,7 +9,13 @@ from nvlibs_test.core.tensor import inherited_layout, shape_text
 from nvlibs_test.ops.operation import Config, ConfigKind, Fields
 from nvlibs_test.ops.pool.problem import POOL_DIRECTIONS, Pooling, PoolMode, PoolProblem
 from nvlibs_test.schema import nvlibs_test_pb2 as pb
-from nvlibs_test.schema.tensors import read_tensor, stated_dtype, stated_layout, tensor_fields
+from nvlibs_test.schema.tensors import (
+    read_tensor,
+    stated_dtype,
+    stated_layout,
+    tensor_fields,
+    with_output_offset,
+)
 from nvlibs_test.schema.windows import PADDING_DISPLACES, read_padding, short_lists, window_fields
 
 _MODES: dict[int, PoolMode] = {
@@ -57,6 +63,7 @@ def read_shared(config: Config) -> dict[str, Any]:
 
 def in_each_direction(forward: AnyPooling, config: Config) -> list[AnyPooling]:
     directions = (POOL_DIRECTIONS[config.direction - 1],) if config.direction else POOL_DIRECTIONS
+    forward = with_output_offset(forward, config)
     return [dataclasses.replace(forward, direction=direction) for direction in directions]
 
 

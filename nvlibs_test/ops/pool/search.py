@@ -48,6 +48,8 @@ def shared_knobs(p: Pooling) -> Knobs:
         "mode": p.mode,
         "data": p.non_finite,
         "layout": layout_knob(p.x),
+        "offset": p.x.offset,
+        "output offset": p.y.offset,
         "output layout": unless(layout_knob(p.y), inherited_layout(p.x)),
     })  # fmt: skip
 

@@ -39,6 +39,14 @@ def test_plain_engines_are_exact_on_integers(options, variant, direction):
 
 
 @on_standin
+def test_a_graph_declares_the_alignment_that_each_tensor_has(backend):
+    """The stand-in refuses a pointer that has less than was declared."""
+    plain = problem(math_type="FMA_MATH")
+    moved = dataclasses.replace(plain, x=plain.x.at_offset(1), y=plain.y.at_offset(2))
+    assert [row.outcome for row in check(backend, moved, algos=("eng0",))] == ["passed"]
+
+
+@on_standin
 def test_the_math_type_filters_the_engines(backend):
     assert names(backend) == [*SUGGESTED, "eng0", "eng1", "eng4"]
     assert names(backend, math_type="FMA_MATH") == ["eng0", "eng4"]

@@ -176,7 +176,8 @@ cudnnStatus_t convolve(const Problem *p, const Launch *launch) {
   REQUIRE(launch->data[X] && launch->data[W] && launch->data[Y], CUDNN_STATUS_BAD_PARAM_NULL_POINTER);
   REQUIRE(launch->workspace || !launch->workspace_bytes, CUDNN_STATUS_BAD_PARAM_NULL_POINTER);
   for (int t = 0; t < 3; t++)
-    REQUIRE((uintptr_t)launch->data[t] % 16 == 0, CUDNN_STATUS_BAD_PARAM_MISALIGNED_POINTER);
+    REQUIRE((uintptr_t)launch->data[t] % (p->tensor[t].alignment ?: 16) == 0,
+            CUDNN_STATUS_BAD_PARAM_MISALIGNED_POINTER);
   if (fault("segfault", algo)) raise(SIGSEGV);
   if (fault("illegal_address", algo)) setenv("STANDIN_CUDA_ERROR", "700", 1);
 

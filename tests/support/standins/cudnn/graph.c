@@ -36,6 +36,7 @@ Tensor read_tensor(const Descriptor *d) {
   Tensor t = {find(d, CUDNN_ATTR_TENSOR_DATA_TYPE)->int32[0], find(d, CUDNN_ATTR_TENSOR_DIMENSIONS)->count};
   memcpy(t.dim, find(d, CUDNN_ATTR_TENSOR_DIMENSIONS)->int64, sizeof t.dim);
   memcpy(t.stride, find(d, CUDNN_ATTR_TENSOR_STRIDES)->int64, sizeof t.stride);
+  t.alignment = find(d, CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT)->int64[0];
   if (find(d, CUDNN_ATTR_TENSOR_VECTOR_COUNT)->int64[0] == 4) { /* Sizes and strides count vectors. */
     t.dim[1] *= 4;
     for (int i = 0; i < t.rank; i++) t.stride[i] *= 4;

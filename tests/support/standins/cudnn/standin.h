@@ -16,6 +16,7 @@ typedef struct {
   cudnnDataType_t type;
   int rank;
   int64_t dim[MAX_RANK], stride[MAX_RANK];
+  int64_t alignment; /* In bytes, as a graph declares it. The legacy calls leave it 0. */
 } Tensor; /* With INT8x4, stride[1] leads from one vector of channels to the next. */
 
 struct cudnnTensorStruct { Tensor tensor; };
