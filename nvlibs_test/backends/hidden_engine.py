@@ -2,7 +2,7 @@
 
 from nvlibs_test.core.arrays import Shape
 from nvlibs_test.core.backend import NARROW, Algorithm, Numerics, Precision, Transform
-from nvlibs_test.core.element_types import DOUBLE, FLOAT
+from nvlibs_test.core.element_types import DOUBLE, FLOAT, is_fp8
 from nvlibs_test.ops.conv.problem import ConvProblem
 
 # By the size of the filter.
@@ -14,6 +14,8 @@ def cudnn_algorithm(name: str, problem: ConvProblem) -> Algorithm:
     dtype, taps = problem.x.dtype, problem.w.shape[2:]
     narrow = NARROW.get(dtype)
     tensor_cores = problem.math_type != "FMA_MATH" and dtype != DOUBLE
+    if is_fp8(dtype) and tensor_cores:  # cuDNN has no transform for it.
+        return Algorithm(name, Numerics(partial_sums="float22", truncates=True))
     inputs: Precision | None = "tf32" if tensor_cores and dtype == FLOAT else None
     tightest = Numerics(inputs=inputs, truncates=tensor_cores)
 

@@ -32,7 +32,7 @@ from nvlibs_test.core.backend import (
     Unavailable,
     Unsupported,
 )
-from nvlibs_test.core.element_types import DOUBLE, FLOAT, INT32
+from nvlibs_test.core.element_types import DOUBLE, FLOAT, INT32, is_fp8
 from nvlibs_test.core.emulation import CEIL_MODE, DIVISOR
 from nvlibs_test.core.problem import Problem
 from nvlibs_test.core.tensor import Tensor
@@ -137,7 +137,8 @@ class _JaxAdapter(Adapter[P]):
         self._default = Algorithm("default", Numerics(deterministic=not compiler.cuda))
 
     def _float_algorithms(self, conv: ConvProblem) -> list[Algorithm]:
-        require_one_type(conv)
+        widens_fp8 = is_fp8(conv.x.dtype) and conv.direction == "fwd" and not is_fp8(conv.y.dtype)
+        require_one_type(dataclasses.replace(conv, y=conv.x) if widens_fp8 else conv)
         if self._compiler.cuda:  # XLA tries all of cuDNN's engines and keeps the fastest.
             return [cudnn_algorithm("default", conv)]
         return [self._default]
@@ -145,7 +146,7 @@ class _JaxAdapter(Adapter[P]):
 
 class Conv(_JaxAdapter[ConvProblem]):
     problem_type = ConvProblem
-    extensions = (TRANSPOSED,)
+    extensions = (TRANSPOSED, "fp8")
     directions = ("fwd", "bwd_data", "bwd_filter")
 
     def dialect(self, problem: ConvProblem) -> Dialect:
@@ -160,13 +161,15 @@ class Conv(_JaxAdapter[ConvProblem]):
 
 class FusedConv(_JaxAdapter[FusedConvProblem]):
     problem_type = FusedConvProblem
-    extensions = (TRANSPOSED,)
+    extensions = (TRANSPOSED, "fp8")
 
     def dialect(self, problem: FusedConvProblem) -> Dialect:
         return _conv_dialect(problem.conv)
 
     def algorithms(self, problem: FusedConvProblem) -> list[Algorithm]:
         require_known(problem.activation, _CLIPS)
+        if is_fp8(problem.y.dtype):
+            raise Unsupported("jax would round the sum to FP8 ahead of the bias and activation")
         return self._float_algorithms(problem.conv)
 
     def prepare(self, problem: FusedConvProblem, algorithm: Algorithm) -> Kernel:

@@ -57,7 +57,7 @@ def generate(
 
 
 def _text(case: Case) -> str:
-    base = case_text(case.item, all_directions=True)
+    base = case_text(case.item, all_directions=case.all_directions)
     if not case.tests:
         return base
     tests = ({"test": {"label": quoted(name), **own}} for name, own in case.tests.items())

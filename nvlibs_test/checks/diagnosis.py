@@ -6,7 +6,15 @@ from collections.abc import Mapping
 import numpy as np
 
 from nvlibs_test.core.arrays import Array, convert, to_host
-from nvlibs_test.core.element_types import BFLOAT16, DOUBLE, FORMATS, HALF, DType, is_integer
+from nvlibs_test.core.element_types import (
+    BFLOAT16,
+    DOUBLE,
+    FORMATS,
+    HALF,
+    DType,
+    is_fp8,
+    is_integer,
+)
 from nvlibs_test.numerics.compare import ExpectedResult
 from nvlibs_test.numerics.passes import Pass
 from nvlibs_test.ops.registry import operation_of
@@ -50,6 +58,8 @@ def narrow_accumulator(one: Pass, expected: ExpectedResult, result: Array) -> st
     """
     dtype = one.problem.result.dtype
     if is_integer(dtype) or one.name == "exact" or result.size < _MIN_ELEMENTS_FOR_NOISE:
+        return None
+    if is_fp8(dtype):  # Its own rounding is coarser than that noise.
         return None
     residual = expected.residual(result, one.bound)
     terms = one.problem.multiply_adds / result.size

@@ -7,7 +7,7 @@ import numpy as np
 
 from nvlibs_test.checks.heat import HeatMaps
 from nvlibs_test.core.arrays import Array, Box, bits, to_host
-from nvlibs_test.core.element_types import DOUBLE, ELEMENT_TYPES, is_integer
+from nvlibs_test.core.element_types import DOUBLE, E4M3, ELEMENT_TYPES, is_integer
 from nvlibs_test.core.problem import Problem
 from nvlibs_test.core.row import CheckFailed
 from nvlibs_test.numerics.compare import ExpectedResult
@@ -79,6 +79,8 @@ class _Mismatch:
                 f"{self._unwritten} of {total} elements of {name} still hold their poison:"
                 " never written, or read although beta is 0"
             )
+            if self._problem.result.dtype == E4M3:
+                reason += "; in E4M3 a stray read or an early overflow gives the same NaN"
         elif self._nans:
             check = "stray_read"
             reason = (

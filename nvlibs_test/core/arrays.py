@@ -8,10 +8,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from nvlibs_test.core import fp8
 from nvlibs_test.core.element_types import (
     BFLOAT16,
     FLOAT,
     DType,
+    is_fp8,
 )
 
 Array: TypeAlias = Any  # numpy.ndarray or cupy.ndarray
@@ -31,7 +33,9 @@ def module_of(array: Array) -> Any:
 
 def to_host(array: Array) -> Array:
     """`array` in host memory; no copy if it is there already."""
-    return array if module_of(array) is np else array.get()
+    if module_of(array) is np:
+        return array
+    return bits(array).get().view(array.dtype) if is_fp8(array.dtype) else array.get()
 
 
 def aligned_zeros(xp: Any, count: int, dtype: DType) -> Array:
@@ -49,9 +53,19 @@ def bits(array: Array) -> Array:
     return array.view(f"u{array.dtype.itemsize}")
 
 
+def strided_view(array: Array, shape: Shape, strides: Shape) -> Array:
+    """`as_strided`, with strides in bytes. NumPy's own cannot describe E5M2, so it gets bits."""
+    tricks = module_of(array).lib.stride_tricks
+    if is_fp8(array.dtype):
+        return tricks.as_strided(bits(array), shape, strides).view(array.dtype)
+    return tricks.as_strided(array, shape, strides)
+
+
 def convert(array: Array, dtype: DType) -> Array:
     """`array` as `dtype`, rounded to nearest; no copy if it has that type already."""
     xp = module_of(array)
+    if xp is not np and (is_fp8(array.dtype) or is_fp8(dtype)):
+        return _convert_fp8(xp, array, dtype)
     if xp is np or BFLOAT16 not in (array.dtype, dtype) or array.dtype == dtype:
         return array.astype(dtype, copy=False)
     # CuPy's bfloat16 support is partial, so on a device it moves as the top half of a float.
@@ -62,9 +76,20 @@ def convert(array: Array, dtype: DType) -> Array:
     return xp.where(xp.isnan(array), 0x7FC0, rounded).astype(np.uint16).view(BFLOAT16)
 
 
+def _convert_fp8(xp: Any, array: Array, dtype: DType) -> Array:
+    if array.dtype == dtype:
+        return array
+    if is_fp8(array.dtype):
+        return convert(fp8.decode(xp, bits(array), array.dtype), dtype)
+    return fp8.encode(xp, convert(array, FLOAT), dtype).view(dtype)
+
+
 def assign(target: Array, source: Array) -> Array:
     """Converts and copies `source` into `target`, in one sweep on the host. Returns `target`."""
-    target[...] = source if module_of(source) is np else convert(source, target.dtype)
+    if is_fp8(target.dtype):  # CuPy cannot even copy it, and NumPy not from the other FP8 type.
+        bits(target)[...] = bits(convert(convert(source, FLOAT), target.dtype))
+    else:
+        target[...] = source if module_of(source) is np else convert(source, target.dtype)
     return target
 
 

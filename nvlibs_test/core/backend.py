@@ -12,7 +12,7 @@ from nvlibs_test.core.tensor import shape_text
 if TYPE_CHECKING:
     from nvlibs_test.ops.accepts import Accepts
 
-Precision: TypeAlias = Literal["float32", "tf32", "float16", "bfloat16"]
+Precision: TypeAlias = Literal["float32", "float22", "tf32", "float16", "bfloat16"]
 NARROW: dict[DType, Precision] = {HALF: "float16", BFLOAT16: "bfloat16"}
 Transform: TypeAlias = Literal["fft", "winograd_4x4", "winograd_6x6", "winograd_13x13"]
 Requantization: TypeAlias = Literal[

@@ -12,6 +12,8 @@ DOUBLE: DType = np.dtype(np.float64)
 FLOAT: DType = np.dtype(np.float32)
 HALF: DType = np.dtype(np.float16)
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+E4M3: DType = np.dtype(ml_dtypes.float8_e4m3fn)
+E5M2: DType = np.dtype(ml_dtypes.float8_e5m2)
 INT8: DType = np.dtype(np.int8)
 UINT8: DType = np.dtype(np.uint8)
 INT32: DType = np.dtype(np.int32)
@@ -55,6 +57,9 @@ ELEMENT_TYPES: dict[DType, ElementType] = {
     FLOAT: ElementType("DATA_FLOAT", Format.of(FLOAT), 0x7FDA5A5A, has_infinity=True),
     HALF: ElementType("DATA_HALF", Format.of(HALF), 0x7E5A, has_infinity=True),
     BFLOAT16: ElementType("DATA_BFLOAT16", Format.of(BFLOAT16), 0x7FDA, has_infinity=True),
+    # E4M3 has one NaN of each sign, so its poison is also what a kernel's own NaN may be.
+    E4M3: ElementType("DATA_FP8_E4M3", Format.of(E4M3), 0x7F, has_infinity=False),
+    E5M2: ElementType("DATA_FP8_E5M2", Format.of(E5M2), 0x7D, has_infinity=True),
     INT8: ElementType("DATA_INT8", None, 0xA5, has_infinity=False),
     UINT8: ElementType("DATA_UINT8", None, 0xA5, has_infinity=False),
     INT32: ElementType("DATA_INT32", None, 0xA5A5A5A5, has_infinity=False),
@@ -65,11 +70,17 @@ FORMATS: dict[DType | str, Format] = {
     **{dtype: row.format for dtype, row in ELEMENT_TYPES.items() if row.format},
     **{dtype.name: row.format for dtype, row in ELEMENT_TYPES.items() if row.format},
     "tf32": Format(2.0**-11, 2.0**-136, Format.of(FLOAT).largest),
+    # A float with 13 bits of mantissa, which is what tensor cores sum FP8 products in.
+    "float22": Format(2.0**-14, 2.0**-139, Format.of(FLOAT).largest),
 }
 
 
 def is_integer(dtype: DType) -> bool:
     return dtype.kind in "iu"
+
+
+def is_fp8(dtype: DType) -> bool:
+    return dtype in (E4M3, E5M2)
 
 
 def weakest(*formats: Format) -> Format:

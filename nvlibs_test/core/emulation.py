@@ -4,7 +4,16 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from nvlibs_test.core.arrays import Array, Box, Shape, aligned_zeros, bits, convert, module_of
+from nvlibs_test.core.arrays import (
+    Array,
+    Box,
+    Shape,
+    aligned_zeros,
+    bits,
+    convert,
+    module_of,
+    strided_view,
+)
 from nvlibs_test.core.backend import check_shape
 from nvlibs_test.core.element_types import DOUBLE
 from nvlibs_test.core.tensor import Tensor, packed_strides
@@ -40,7 +49,7 @@ def view_as(array: Array, tensor: Tensor) -> Array:
     """The memory that starts where `array` does, with the tensor's shape and strides."""
     stored = tensor.stored
     strides = tuple(step * array.itemsize for step in stored.strides)
-    return module_of(array).lib.stride_tricks.as_strided(array, stored.shape, strides)
+    return strided_view(array, stored.shape, strides)
 
 
 def copy_as(array: Array, tensor: Tensor) -> Array:
@@ -111,7 +120,7 @@ def _zeros_like(array: Array, shape: Shape) -> Array:
         if strides == packed_strides(array.shape, layout):
             steps = tuple(step * array.itemsize for step in packed_strides(shape, layout))
             flat = aligned_zeros(xp, math.prod(shape), array.dtype)
-            return xp.lib.stride_tricks.as_strided(flat, shape, steps)
+            return strided_view(flat, shape, steps)
     return xp.zeros_like(array, shape=shape)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, ClassVar
 
 from nvlibs_test.core.case_data import NonFinite
+from nvlibs_test.core.element_types import is_fp8
 from nvlibs_test.core.tensor import Tensor
 
 _SPATIAL_AXIS_NAMES = ("depth", "row", "column")
@@ -56,7 +57,8 @@ class Problem(abc.ABC):
 
         A kernel that was written without one in mind would compute something else, and fail.
         """
-        return frozenset()
+        has_fp8 = any(is_fp8(tensor.dtype) for tensor in self.tensors.values())
+        return frozenset({"fp8"} if has_fp8 else ())
 
     @property
     def alignment(self) -> int:

@@ -5,7 +5,18 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from nvlibs_test.core.arrays import Shape
-from nvlibs_test.core.element_types import BFLOAT16, DOUBLE, FLOAT, HALF, INT8, INT32, UINT8, DType
+from nvlibs_test.core.element_types import (
+    BFLOAT16,
+    DOUBLE,
+    E4M3,
+    E5M2,
+    FLOAT,
+    HALF,
+    INT8,
+    INT32,
+    UINT8,
+    DType,
+)
 from nvlibs_test.core.errors import near_miss
 from nvlibs_test.core.tensor import Layout, Tensor
 from nvlibs_test.importers import geometry
@@ -27,7 +38,7 @@ OPTIONS = (
 
 _TYPES = {
     "f64": DOUBLE, "f32": FLOAT, "f16": HALF, "bf16": BFLOAT16,
-    "s8": INT8, "u8": UINT8, "s32": INT32,
+    "f8_e4m3": E4M3, "f8_e5m2": E5M2, "s8": INT8, "u8": UINT8, "s32": INT32,
 }  # fmt: skip
 _DIRECTIONS: dict[str, Direction] = {
     "FWD_B": "fwd", "FWD_D": "fwd", "FWD_I": "fwd",

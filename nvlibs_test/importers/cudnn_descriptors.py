@@ -6,6 +6,8 @@ from nvlibs_test.core.arrays import LANES
 from nvlibs_test.core.element_types import (
     BFLOAT16,
     DOUBLE,
+    E4M3,
+    E5M2,
     FLOAT,
     HALF,
     INT8,
@@ -24,6 +26,7 @@ from nvlibs_test.ops.pool.problem import PoolDirection, PoolMode, PoolProblem
 _TYPES = {
     "DOUBLE": DOUBLE, "FLOAT": FLOAT, "HALF": HALF, "BFLOAT16": BFLOAT16,
     "INT8": INT8, "INT8x4": INT8, "UINT8": UINT8, "INT32": INT32,
+    "FP8_E4M3": E4M3, "FP8_E5M2": E5M2, "FAST_FLOAT_FOR_FP8": FLOAT,
 }  # fmt: skip
 _FORMATS: dict[str, Layout] = {"CUDNN_TENSOR_NCHW": "NCHW", "CUDNN_TENSOR_NHWC": "NHWC"}
 _MATH_TYPES = ("DEFAULT_MATH", "TENSOR_OP_MATH", "TENSOR_OP_MATH_ALLOW_CONVERSION", "FMA_MATH")

@@ -8,7 +8,17 @@ from typing import Any
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
 from nvlibs_test.core.arrays import Array, Shape
-from nvlibs_test.core.element_types import BFLOAT16, DOUBLE, FLOAT, HALF, INT8, INT32, UINT8
+from nvlibs_test.core.element_types import (
+    BFLOAT16,
+    DOUBLE,
+    E4M3,
+    E5M2,
+    FLOAT,
+    HALF,
+    INT8,
+    INT32,
+    UINT8,
+)
 from nvlibs_test.core.tensor import Layout, Tensor
 from nvlibs_test.importers.findings import Inexpressible
 
@@ -17,7 +27,7 @@ DOMAINS = ("", "ai.onnx")
 
 ELEMENT_TYPES: dict[int, Any] = {
     helper.np_dtype_to_tensor_dtype(dtype): dtype
-    for dtype in (DOUBLE, FLOAT, HALF, BFLOAT16, INT8, UINT8, INT32)
+    for dtype in (DOUBLE, FLOAT, HALF, BFLOAT16, E4M3, E5M2, INT8, UINT8, INT32)
 }
 _ATTRIBUTE_FIELDS = {
     int: (AttributeProto.INT, "i"),

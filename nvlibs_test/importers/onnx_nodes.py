@@ -4,14 +4,14 @@ import dataclasses
 from typing import Any
 
 from nvlibs_test.core.arrays import Array, Shape
-from nvlibs_test.core.element_types import FLOAT, INT8, INT32, UINT8
+from nvlibs_test.core.element_types import FLOAT, INT8, INT32, UINT8, is_fp8
 from nvlibs_test.core.tensor import Layout, Tensor
 from nvlibs_test.core.window import Padding
 from nvlibs_test.importers import geometry
 from nvlibs_test.importers.epilogue import BIAS, Epilogue
 from nvlibs_test.importers.findings import AnyProblem, Entry, Inexpressible
 from nvlibs_test.importers.onnx_followers import Storage, follow
-from nvlibs_test.importers.onnx_graph import DOMAINS, Graph, Node, attribute, name_at
+from nvlibs_test.importers.onnx_graph import DOMAINS, ELEMENT_TYPES, Graph, Node, attribute, name_at
 from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
 from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.ops.pool.problem import PoolMode, PoolProblem
@@ -45,6 +45,8 @@ class Layer:
         epilogue = self._epilogue(bias, Storage())
         sources = [self._graph.producer(name, "DequantizeLinear") for name in (x, w)]
         sink = self._graph.follower(self._result, "QuantizeLinear")
+        if all(sources) and all(map(self._reads_fp8, sources)):
+            return self._fp8(sources, sink, epilogue)
         if all(sources) and sink and not epilogue.lost:
             try:
                 return self._dequantized(sources, sink, epilogue)
@@ -164,6 +166,20 @@ class Layer:
         self._result = follow(self._graph, self._result, epilogue, storage)
         self._entry.changes += epilogue.lost
         return epilogue
+
+    def _reads_fp8(self, node: Node) -> bool:
+        dtype = ELEMENT_TYPES.get(self._graph.element_type(name_at(node.input, 0)))
+        return dtype is not None and is_fp8(dtype)
+
+    def _fp8(self, sources: list[Node], sink: Node, epilogue: Epilogue) -> AnyProblem:
+        """The convolution that engines make of a Conv whose operands are dequantized FP8."""
+        x, w = (name_at(node.input, 0) for node in sources)
+        y_dtype = self._graph.dtype(name_at(self._node.output, 0))
+        stored = ELEMENT_TYPES.get(self._graph.element_type(sink.output[0])) if sink else None
+        if stored is not None and is_fp8(stored) and not epilogue.lost:
+            y_dtype = stored
+        self._entry.changes.append("its FP8 scales are left out, since a case has its own data")
+        return epilogue.after(self._convolution(x, w, y_dtype))
 
     def _dequantized(self, sources: list[Node], sink: Node, epilogue: Epilogue) -> AnyProblem:
         """The integer convolution that engines make of DequantizeLinear, Conv, QuantizeLinear."""

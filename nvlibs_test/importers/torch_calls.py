@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from nvlibs_test.core.arrays import ALIGNMENT, Shape
-from nvlibs_test.core.element_types import BFLOAT16, DOUBLE, FLOAT, HALF, INT8, UINT8
+from nvlibs_test.core.element_types import BFLOAT16, DOUBLE, E4M3, E5M2, FLOAT, HALF, INT8, UINT8
 from nvlibs_test.core.tensor import Tensor
 from nvlibs_test.importers import geometry
 from nvlibs_test.importers.epilogue import BIAS, Epilogue, Step, with_epilogue
@@ -21,7 +21,7 @@ Arguments = Mapping[str, Any]  # By their names in the operator's schema.
 CONVOLUTIONS = ("aten::convolution", "aten::_convolution")
 _TYPES = {
     "float64": DOUBLE, "float32": FLOAT, "float16": HALF, "bfloat16": BFLOAT16,
-    "qint8": INT8, "quint8": UINT8,
+    "float8_e4m3fn": E4M3, "float8_e5m2": E5M2, "qint8": INT8, "quint8": UINT8,
 }  # fmt: skip
 _POOLING = re.compile(
     r"aten::_?(?P<adaptive>adaptive_)?(?P<mode>max|avg)_pool(?P<rank>[23])d"

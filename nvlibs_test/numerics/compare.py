@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nvlibs_test.core.arrays import Array, Box, assign, module_of
+from nvlibs_test.core.element_types import DType, is_fp8
+from nvlibs_test.numerics.fp8 import unrounded
 from nvlibs_test.numerics.passes import Block, Bound, Pass
 from nvlibs_test.numerics.residual import Residual
 
@@ -51,7 +53,9 @@ class ExpectedResult:
             for block in (part for whole in self._blocks() for part in whole.pieces(self._at_once)):
                 worst = xp.maximum(worst, _compare(result, block, bound)[1].max())
                 for constant in constants:
-                    if not self.rejects(bound, constant) and not _meets(constant, block, bound):
+                    if self.rejects(bound, constant):
+                        continue
+                    if not _meets(constant, result.dtype, block, bound):
                         self._rejected.add((bound, constant))
                 if self._peak is None:
                     sizes = block.values if block.magnitudes is None else block.magnitudes
@@ -101,15 +105,19 @@ def _compare(result: Array, block: Block, bound: Bound) -> tuple[Array, Array]:
     """The expected values of a block, and the result's distances from them."""
     part = result[block.box]
     # Copy in the block's own memory order, so that the arithmetic below reads sequentially.
-    return _distances(assign(module_of(part).empty_like(block.values), part), block, bound)
+    found = assign(module_of(part).empty_like(block.values), part)
+    return _distances(found, result.dtype, block, bound)
 
 
-def _meets(constant: float, block: Block, bound: Bound) -> bool:
+def _meets(constant: float, dtype: DType, block: Block, bound: Bound) -> bool:
     found = module_of(block.values).full_like(block.values, constant)
-    return float(_distances(found, block, bound)[1].max()) <= bound.tolerance
+    return float(_distances(found, dtype, block, bound)[1].max()) <= bound.tolerance
 
 
-def _distances(found: Array, block: Block, bound: Bound) -> tuple[Array, Array]:
+def _distances(found: Array, dtype: DType, block: Block, bound: Bound) -> tuple[Array, Array]:
+    """`dtype` is the type that the result was stored in."""
     if block.nearest:
         block = block._replace(values=block.nearest(found))
+    if is_fp8(dtype):
+        found = unrounded(found, block.values, dtype)
     return block.values, bound.distances(found, block)

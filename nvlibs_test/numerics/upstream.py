@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nvlibs_test.core.arrays import Array, convert, module_of, to_host
-from nvlibs_test.core.element_types import DOUBLE, FLOAT, DType
+from nvlibs_test.core.element_types import DOUBLE, FLOAT, DType, is_fp8
 from nvlibs_test.numerics.passes import Block
 
 WORST_SHOWN = 8
@@ -65,6 +65,8 @@ class UpstreamBound:
     coarse: bool = False
 
     def distances(self, found: Array, block: Block) -> Array:
+        if is_fp8(self.dtype):  # Then `found` has had its rounding undone.
+            return _distances(found, block.values)
         expected = convert(convert(block.values, self.dtype), DOUBLE)
         # Where the true value overflows the type, infinity is the right answer.
         return module_of(found).where(found == expected, 0, _distances(found, expected))

@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 import numpy as np
 
-from nvlibs_test.core.element_types import ELEMENT_TYPES, DType
+from nvlibs_test.core.element_types import ELEMENT_TYPES, DType, is_fp8
 from nvlibs_test.core.errors import near_miss
 from nvlibs_test.core.problem import Problem
 from nvlibs_test.core.tensor import MAX_SPATIAL_AXES
@@ -27,7 +27,9 @@ _CONV_FEATURES: dict[str, Callable[[ConvProblem], bool]] = {
     "alpha_beta": lambda p: (p.alpha, p.beta) != (1, 0),
 }
 FEATURES = (*_CONV_FEATURES, "bias")
-_FLOAT_TYPES = {dtype.name: dtype for dtype, row in ELEMENT_TYPES.items() if row.format}
+_FLOAT_TYPES = {
+    dtype.name: dtype for dtype, row in ELEMENT_TYPES.items() if row.format and not is_fp8(dtype)
+}
 
 
 @dataclass(frozen=True, init=False)
@@ -58,7 +60,13 @@ class Accepts:
     ) -> None:
         if where is not None and not callable(where):
             raise ValueError("where must be a function of a ConvProblem")
-        names = _chosen("dtypes", map(_type_name, _listed(dtypes)), list(_FLOAT_TYPES))
+        stated = list(map(_type_name, _listed(dtypes)))
+        if any(name.startswith("float8") for name in stated):
+            raise ValueError(
+                "dtypes cannot have FP8, since a declaration gives all tensors one type."
+                ' Subclass nvlibs_test.Backend, with extensions = ("fp8",)'
+            )
+        names = _chosen("dtypes", stated, list(_FLOAT_TYPES))
         values = {
             "dtypes": tuple(_FLOAT_TYPES[name] for name in names),
             "layouts": _chosen("layouts", layouts, LAYOUTS),

@@ -20,11 +20,12 @@ class Request:
 
 @dataclass(frozen=True)
 class Case:
-    """An item that runs in every direction. Its problem is the largest of its configs."""
+    """An item, as a file will state it. Its problem is the largest of its configs."""
 
     item: Item
     # The label and fields of each further config, laid over the item's.
     tests: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    all_directions: bool = True  # False keeps it to the direction of the item's problem.
 
 
 @dataclass(frozen=True)

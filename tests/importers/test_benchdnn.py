@@ -71,11 +71,11 @@ def test_lists_multiply_and_options_outlive_an_included_file(tmp_path):
 def test_what_no_case_can_state_is_listed(tmp_path):
     found = read(
         tmp_path,
-        f"--dt=f8_e5m2 {SMALL}\n--reset g3{SMALL}\n--stag=aBx16b --attr-post-ops=tanh {SMALL}\n"
+        f"--dt=f4_e2m1 {SMALL}\n--reset g3{SMALL}\n--stag=aBx16b --attr-post-ops=tanh {SMALL}\n"
         f"--reset --dir=BWD_WB --attr-fpmath=tf32 {SMALL}\n--matmul 3x4:4x5\n",
     )
     assert found.remarks() == [
-        "left out: input:1: no case has the type f8_e5m2",
+        "left out: input:1: no case has the type f4_e2m1",
         "left out: input:2: ic4 and oc6 do not divide into 3 groups",
         "left out: input:5: --matmul is neither convolution nor pooling",
         "changed: input:3: no case has the layout --stag=aBx16b, so it is NCHW",

@@ -11,6 +11,7 @@ GROUPS = (
     "views",
     "blending",
     "precision",
+    "fp8",
     "memory",
     "limits",
     "pooling",

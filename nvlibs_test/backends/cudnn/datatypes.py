@@ -4,12 +4,34 @@ from ctypes import c_double, c_float
 
 from nvlibs_test.core.arrays import LANES
 from nvlibs_test.core.backend import Precision, Unsupported
-from nvlibs_test.core.element_types import BFLOAT16, DOUBLE, FLOAT, HALF, INT8, INT32, UINT8, DType
+from nvlibs_test.core.element_types import (
+    BFLOAT16,
+    DOUBLE,
+    E4M3,
+    E5M2,
+    FLOAT,
+    HALF,
+    INT8,
+    INT32,
+    UINT8,
+    DType,
+    is_fp8,
+)
 from nvlibs_test.core.tensor import Tensor
 from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.ops.quantized_conv.problem import QuantizedConvProblem
 
-DATA_TYPES = {FLOAT: 0, DOUBLE: 1, HALF: 2, BFLOAT16: 9, INT8: 3, INT32: 4, UINT8: 6}
+DATA_TYPES = {
+    FLOAT: 0,
+    DOUBLE: 1,
+    HALF: 2,
+    BFLOAT16: 9,
+    INT8: 3,
+    INT32: 4,
+    UINT8: 6,
+    E4M3: 12,
+    E5M2: 13,
+}
 INT8X4 = 5
 SIXTEEN_BIT: dict[DType, Precision] = {HALF: "float16", BFLOAT16: "bfloat16"}
 # The tensors' type and the compute type.
@@ -40,6 +62,8 @@ def type_mix(problem: ConvProblem) -> str | None:
     x, w, y, compute = problem.x.dtype, problem.w.dtype, problem.y.dtype, problem.compute_dtype
     if x == w == y and (x, compute) in _CONFIGS:
         return None
+    if any(map(is_fp8, (x, w, y))):
+        return "cuDNN has only some FP8 convolutions, in engines that it compiles for a recent GPU"
     return f"cuDNN documents no convolution of {x} x, {w} w and {y} y summed in {compute}"
 
 

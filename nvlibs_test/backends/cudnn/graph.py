@@ -123,7 +123,7 @@ class _GraphAdapter(Adapter[P]):
 
 class Conv(_GraphAdapter[ConvProblem]):
     problem_type = ConvProblem
-    extensions = (TRANSPOSED,)
+    extensions = (TRANSPOSED, "fp8")
     directions = DIRECTIONS
 
     def _operation(self, problem: ConvProblem) -> GraphOperation:
@@ -132,7 +132,7 @@ class Conv(_GraphAdapter[ConvProblem]):
 
 class FusedConv(_GraphAdapter[FusedConvProblem]):
     problem_type = FusedConvProblem
-    extensions = (TRANSPOSED,)
+    extensions = (TRANSPOSED, "fp8")
 
     def _operation(self, problem: FusedConvProblem) -> GraphOperation:
         return FusedGraphConvolution(problem)

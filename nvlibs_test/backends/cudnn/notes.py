@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from nvlibs_test.backends.cudnn.datatypes import SIXTEEN_BIT
 from nvlibs_test.core.backend import Numerics, Precision, Transform
-from nvlibs_test.core.element_types import DOUBLE, FLOAT, is_integer
+from nvlibs_test.core.element_types import DOUBLE, FLOAT, is_fp8, is_integer
 from nvlibs_test.ops.conv.problem import ConvProblem
 
 # In the order of cuDNN's enums.
@@ -56,6 +56,8 @@ def numerics(problem: ConvProblem, notes: Collection[str]) -> Numerics:
         # With that note, several TF32 products make up each product of floats.
         inputs = "tf32"
     partial_sums = narrow if "REDUCED_PRECISION_REDUCTION" in notes else None
+    if tensor_cores and any(is_fp8(tensor.dtype) for tensor in problem.operands.values()):
+        partial_sums = partial_sums or "float22"
 
     transform: Transform | None = "fft" if "FFT" in notes else None
     if "WINOGRAD" in notes or any(note in notes for note in _TILES):

@@ -7,7 +7,8 @@ from nvlibs_test.backends.lowering.dialect import Dialect
 from nvlibs_test.backends.lowering.step import Step, result_of
 from nvlibs_test.backends.lowering.store import store
 from nvlibs_test.core.arrays import Array
-from nvlibs_test.core.backend import Kernel
+from nvlibs_test.core.backend import Kernel, Unsupported
+from nvlibs_test.core.element_types import is_fp8
 from nvlibs_test.core.emulation import ALPHA_BETA, copy_as
 from nvlibs_test.core.problem import Problem
 
@@ -18,6 +19,8 @@ def scale(problem: P, dialect: Dialect) -> Step[P]:
     """Serves any operation whose problem has the fields `alpha` and `beta`, or has no scaling."""
     if dialect.alpha_beta or problem.scaling == (1, 0):
         return Step(problem)
+    if is_fp8(problem.result.dtype):
+        raise Unsupported(f"{dialect.library} cannot scale a sum before it is rounded to FP8")
 
     def wrap(kernel: Kernel, xp: Any) -> Kernel:
         def run(call: Any) -> None:

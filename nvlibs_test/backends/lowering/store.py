@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nvlibs_test.core.arrays import Array, convert
+from nvlibs_test.core.arrays import Array, assign, convert
 from nvlibs_test.core.backend import check_shape
 from nvlibs_test.core.element_types import DOUBLE, FLOAT
 from nvlibs_test.ops.fused_conv.problem import ACTIVATION_RANGES, Activation
@@ -32,4 +32,4 @@ def store(
             if activation != "NO_ACTIVATION":
                 values = values.clip(*ACTIVATION_RANGES[activation])
     with np.errstate(over="ignore"):
-        result[...] = convert(values, result.dtype)
+        assign(result, values)

@@ -29,7 +29,7 @@ _WINOGRAD: dict[Transform, int] = {"winograd_4x4": 4, "winograd_6x6": 6}
 
 class Conv(Adapter[ConvProblem]):
     problem_type = ConvProblem
-    extensions = (TRANSPOSED,)
+    extensions = (TRANSPOSED, "fp8")
     directions = ("fwd", "bwd_data", "bwd_filter")
 
     def algorithms(self, problem: ConvProblem) -> Sequence[Algorithm]:
@@ -59,7 +59,7 @@ class Conv(Adapter[ConvProblem]):
 
 class FusedConv(Adapter[FusedConvProblem]):
     problem_type = FusedConvProblem
-    extensions = (TRANSPOSED,)
+    extensions = (TRANSPOSED, "fp8")
 
     def algorithms(self, problem: FusedConvProblem) -> Sequence[Algorithm]:
         require_known(problem.activation, ACTIVATION_RANGES)

@@ -133,8 +133,8 @@ def _math_types_that_permit(numerics: Numerics, accepts: Accepts) -> tuple[str, 
         for name in sixteen_bit
         for dtype in accepts.dtypes
     )
-    if narrows or numerics.partial_sums == "tf32":
+    if narrows or numerics.partial_sums in ("tf32", "float22"):
         return ("TENSOR_OP_MATH_ALLOW_CONVERSION",)
-    if numerics.inputs == "tf32" or numerics.truncates:
+    if numerics.inputs in ("tf32", "float22") or numerics.truncates:
         return tuple(name for name in MATH_TYPES if name != "FMA_MATH")
     return MATH_TYPES

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nvlibs_test.core.element_types import DOUBLE, FLOAT, DType, is_integer
+from nvlibs_test.core.element_types import DOUBLE, FLOAT, DType, is_fp8, is_integer
 from nvlibs_test.core.errors import InvalidProblem
 from nvlibs_test.core.problem import Problem
 from nvlibs_test.core.tensor import Tensor
@@ -30,6 +30,11 @@ class BiasGradientProblem(Problem):
         if is_integer(y.dtype):
             raise InvalidProblem(
                 "an integer convolution has no bias gradient", "all_algos", "input.data_type"
+            )
+        if is_fp8(y.dtype):
+            raise InvalidProblem(
+                "a bias gradient has the output's type, which cannot be FP8; state a wider output",
+                *("output.data_type", "input.data_type", "all_algos"),
             )
         db = Tensor.build((1, y.shape[1], *(1 for _ in y.shape[2:])), y.dtype)
         return cls(

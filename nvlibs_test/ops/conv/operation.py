@@ -54,6 +54,7 @@ def _families() -> Sequence["Family"]:
         cutlass,
         depthwise,
         edges,
+        fp8,
         large,
         models,
         pairs,
@@ -61,7 +62,7 @@ def _families() -> Sequence["Family"]:
         views,
     )
 
-    modules = (edges, pairs, cutlass, depthwise, models, large, transposed, views)
+    modules = (edges, pairs, cutlass, depthwise, models, large, transposed, views, fp8)
     return [module.FAMILY for module in modules]
 
 

@@ -8,10 +8,11 @@ import numpy as np
 
 from nvlibs_test.core.arrays import Array, convert
 from nvlibs_test.core.backend import Algorithm, Numerics, Transform
-from nvlibs_test.core.element_types import DOUBLE, FLOAT, FORMATS, DType, Format, weakest
+from nvlibs_test.core.element_types import DOUBLE, FLOAT, FORMATS, DType, Format, is_fp8, weakest
 from nvlibs_test.core.emulation import ALPHA_BETA
 from nvlibs_test.numerics.bounds import EXACT_DEVIATIONS, ExactBound, Summation
 from nvlibs_test.numerics.data import Distribution, SmallIntegers
+from nvlibs_test.numerics.fp8 import BEFORE_ROUNDING
 from nvlibs_test.numerics.passes import Block, Criteria, Fills, Pass
 from nvlibs_test.numerics.upstream import UpstreamBound, upstream_tolerance
 from nvlibs_test.ops.conv import freivalds
@@ -73,7 +74,7 @@ def summation(problem: ConvProblem, algorithm: Algorithm) -> Summation:
         operands=weakest(*operands),
         narrowed=weakest(*narrowings) if narrowings else None,
         accumulator=weakest(compute, *stored),
-        output=FORMATS[problem.result.dtype],
+        output=BEFORE_ROUNDING if is_fp8(problem.result.dtype) else FORMATS[problem.result.dtype],
         truncates=numerics.truncates and problem.math_type != "FMA_MATH",
         gain=_gain(problem, numerics.transform),
         rounds_before_scaling=ALPHA_BETA in algorithm.emulated,
@@ -136,6 +137,8 @@ def _exact_pass(
     # Float is in the list because the reference of this pass sums in it.
     room = weakest(sums.accumulator, sums.output, FORMATS[FLOAT]).whole_numbers
     room = (room - reserved - abs(beta) * _OLD_RESULT.largest) / max(1, abs(alpha))
+    if is_fp8(problem.result.dtype):  # Most sums should be where an error of 1 still shows.
+        spread = min(spread, FORMATS[problem.result.dtype].whole_numbers / 2)
     deviation = min(room / EXACT_DEVIATIONS, spread / max(1, abs(alpha)))
     if sums.gain:  # A transform's error goes with the typical sum, not with the element's own.
         deviation = min(deviation, _ROUNDS_TO_IT / (3 * sums.relative_error() * max(1, abs(alpha))))

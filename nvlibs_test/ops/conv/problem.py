@@ -16,6 +16,7 @@ from nvlibs_test.core.element_types import (
     INT32,
     UINT8,
     DType,
+    is_fp8,
     is_integer,
 )
 from nvlibs_test.core.errors import InvalidProblem
@@ -287,6 +288,11 @@ def _check_types(x: DType, w: DType, y: DType, compute: DType) -> None:
     if compute == BFLOAT16:
         raise InvalidProblem(
             "compute_mode cannot be DATA_BFLOAT16; bfloat16 is summed in DATA_FLOAT",
+            "convolution.compute_mode",
+        )
+    if is_fp8(compute):
+        raise InvalidProblem(
+            "compute_mode cannot be an FP8 type; FP8 is summed in DATA_FLOAT or DATA_HALF",
             "convolution.compute_mode",
         )
     if x == INT32:

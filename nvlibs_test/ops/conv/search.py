@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from random import Random
 from typing import Any
 
-from nvlibs_test.core.element_types import DOUBLE, HALF
+from nvlibs_test.core.element_types import BFLOAT16, DOUBLE, E4M3, E5M2, FLOAT, HALF
 from nvlibs_test.core.errors import InvalidProblem
 from nvlibs_test.core.item import Item
 from nvlibs_test.core.tensor import inherited_layout
@@ -31,6 +31,7 @@ from nvlibs_test.sampling.window_knobs import Builder, window_arguments, window_
 
 _MATH_TYPES = ("TENSOR_OP_MATH", "TENSOR_OP_MATH_ALLOW_CONVERSION", "FMA_MATH")
 _TRANSPOSED_SHARE = 0.12
+_FP8_SHARE = 0.04  # Small, since most libraries have none.
 _KNOBS = {
     "filters": SIZE,
     "groups": Knob(1),
@@ -55,7 +56,11 @@ def draw_arithmetic(rng: Random, knobs: Knobs) -> Knobs:
         "output type": (0.03, pick(rng, corners.TYPES)),
         "compute type": (0.2, HALF) if knobs.of("type") == HALF else (0.01, DOUBLE),
     }
-    return knobs.named({name: v for name, (share, v) in rare.items() if rng.random() < share})
+    knobs = knobs.named({name: v for name, (share, v) in rare.items() if rng.random() < share})
+    if rng.random() < _FP8_SHARE:
+        output = rng.choice((None, None, HALF, BFLOAT16, FLOAT))
+        return knobs.named({"type": rng.choice((E4M3, E5M2)), "output type": output})
+    return knobs
 
 
 def draw_shapes(rng: Random) -> Knobs:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from nvlibs_test.core.arrays import Array, Box, assign, convert, extent, module_of
+from nvlibs_test.core.arrays import Array, Box, assign, convert, extent, module_of, strided_view
 from nvlibs_test.core.element_types import DType
 from nvlibs_test.core.window import Axis
 
@@ -50,7 +50,7 @@ def gather(image: Array, axes: Sequence[Axis], outputs: Box, dtype: DType) -> Ar
     elif max(taps) > 1:  # Each element is read many times, so it pays to convert it first.
         patch = convert(patch, dtype)
     steps = patch.strides[len(lead) :]
-    return xp.lib.stride_tricks.as_strided(
+    return strided_view(
         patch,
         (*lead, *taps, *counts),
         (

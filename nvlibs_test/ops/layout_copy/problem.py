@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nvlibs_test.core.element_types import is_integer
+from nvlibs_test.core.element_types import is_fp8, is_integer
 from nvlibs_test.core.errors import InvalidProblem
 from nvlibs_test.core.problem import Problem
 from nvlibs_test.core.tensor import Tensor, shape_text
@@ -24,6 +24,8 @@ class LayoutCopyProblem(Problem):
     def __post_init__(self) -> None:
         if is_integer(self.x.dtype):
             raise InvalidProblem("a transform takes floating-point types only", "input.data_type")
+        if is_fp8(self.x.dtype):
+            raise InvalidProblem("FP8 is for convolutions only, not transforms", "input.data_type")
         if (self.y.shape, self.y.dtype) != (self.x.shape, self.x.dtype):
             raise InvalidProblem("a transform's output has the input's shape and type", "output")
 

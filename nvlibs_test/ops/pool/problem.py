@@ -12,7 +12,7 @@ import numpy as np
 
 from nvlibs_test.core.arrays import Array, Shape
 from nvlibs_test.core.case_data import NonFinite
-from nvlibs_test.core.element_types import is_integer
+from nvlibs_test.core.element_types import is_fp8, is_integer
 from nvlibs_test.core.errors import InvalidProblem
 from nvlibs_test.core.problem import Problem
 from nvlibs_test.core.tensor import Layout, Tensor, inherited_layout, output_tensor
@@ -237,6 +237,8 @@ def check_data(x: Tensor, mode: PoolMode, non_finite: NonFinite) -> None:
             f"pooling takes floating-point types only, but the input is {x.dtype}",
             "input.data_type",
         )
+    if is_fp8(x.dtype):
+        raise InvalidProblem("FP8 is for convolutions only, not for pooling", "input.data_type")
     if mode != "max" and non_finite != "FINITE_ONLY":
         raise InvalidProblem(
             f"non_finite: {non_finite} is for POOLING_MAX only",

@@ -70,6 +70,29 @@ static float keep_bits(float value, int dropped) { /* To nearest, ties to even. 
   return f.value;
 }
 
+/* The bits of an FP8 type's mantissa, and the byte of its largest finite value. */
+static int mantissa_bits(cudnnDataType_t type) { return type == CUDNN_DATA_FP8_E4M3 ? 3 : 2; }
+static int largest_fp8(cudnnDataType_t type) { return type == CUDNN_DATA_FP8_E4M3 ? 0x7E : 0x7B; }
+
+static double from_fp8(uint8_t byte, cudnnDataType_t type) {
+  int bits = mantissa_bits(type), bias = (1 << (6 - bits)) - 1, size = byte & 0x7F;
+  int exponent = size >> bits, fraction = size & ((1 << bits) - 1);
+  double value = ldexp(exponent ? fraction + (1 << bits) : fraction, (exponent ? exponent : 1) - bias - bits);
+  if (size > largest_fp8(type)) value = fraction ? NAN : INFINITY;
+  return byte & 0x80 ? -value : value;
+}
+
+/* To nearest, ties to even. It saturates, as CUDA's conversions do. */
+static uint8_t to_fp8(double value, cudnnDataType_t type) {
+  if (value != value) return 0x7F;
+  int size = 0;
+  for (; size < largest_fp8(type); size++) {
+    double halfway = (from_fp8(size, type) + from_fp8(size + 1, type)) / 2;
+    if (fabs(value) < halfway || (fabs(value) == halfway && size % 2 == 0)) break;
+  }
+  return size | (signbit(value) ? 0x80 : 0);
+}
+
 double load(const void *data, cudnnDataType_t type, int64_t at) {
   switch (type) {
     case CUDNN_DATA_DOUBLE: return ((const double *)data)[at];
@@ -77,6 +100,7 @@ double load(const void *data, cudnnDataType_t type, int64_t at) {
     case CUDNN_DATA_HALF: return ((const _Float16 *)data)[at];
     case CUDNN_DATA_INT8: case CUDNN_DATA_INT8x4: return ((const int8_t *)data)[at];
     case CUDNN_DATA_UINT8: return ((const uint8_t *)data)[at];
+    case CUDNN_DATA_FP8_E4M3: case CUDNN_DATA_FP8_E5M2: return from_fp8(((const uint8_t *)data)[at], type);
     default: return (Float){.bits = (uint32_t)((const uint16_t *)data)[at] << 16}.value;
   }
 }
@@ -93,6 +117,7 @@ void store(void *data, cudnnDataType_t type, int64_t at, double value) {
     case CUDNN_DATA_HALF: ((_Float16 *)data)[at] = value; break;
     case CUDNN_DATA_INT8: case CUDNN_DATA_INT8x4: ((int8_t *)data)[at] = saturate(value); break;
     case CUDNN_DATA_INT32: ((int32_t *)data)[at] = value; break;
+    case CUDNN_DATA_FP8_E4M3: case CUDNN_DATA_FP8_E5M2: ((uint8_t *)data)[at] = to_fp8(value, type); break;
     default: ((uint16_t *)data)[at] = (Float){keep_bits(value, 16)}.bits >> 16;
   }
 }

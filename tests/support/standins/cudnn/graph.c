@@ -105,6 +105,8 @@ static bool takes_types(const Descriptor *graph) {
   const Tensor *t = graph->state.problem.tensor;
   if (is_pooling(linked(graph, CUDNN_ATTR_OPERATIONGRAPH_OPS))) return true;
   if (t[W].type == CUDNN_DATA_INT8 || t[W].type == CUDNN_DATA_INT8x4) return true;
+  const Tensor *operand = &t[graph->state.problem.result == X ? Y : X];
+  if (operand->type == CUDNN_DATA_FP8_E4M3 || operand->type == CUDNN_DATA_FP8_E5M2) return true;
   bool fused = find(graph, CUDNN_ATTR_OPERATIONGRAPH_OPS)->count > 1;
   int source = graph->state.problem.result == X ? Y : X; /* The other may be virtual. */
   return t[source].type == t[W].type && (fused || t[X].type == t[Y].type);
