@@ -29,7 +29,7 @@ _LAYERS: dict[str, tuple[tuple[int, ...], tuple[int, ...], dict[str, Any]]] = {
     "1d_dilated_groups": ((21,), (4,), {"pad": (2,), "dilation": (2,), "groups": 2}),
     "3d": ((3, 4, 5), (2, 3, 3), {"pad": (0, 1, 1)}),
 }
-_ENDINGS: dict[str, dict[str, float]] = {
+_ENDINGS: dict[str, dict[str, Any]] = {
     "plain": {},
     "scaled": {"alpha": 0.3},
     "blend": {"alpha": -1.7, "beta": 0.6},
