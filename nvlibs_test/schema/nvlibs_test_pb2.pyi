@@ -56,6 +56,8 @@ class DataType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     DATA_INT8x4: _ClassVar[DataType]
     DATA_UINT8: _ClassVar[DataType]
     DATA_BFLOAT16: _ClassVar[DataType]
+    DATA_FP8_E4M3: _ClassVar[DataType]
+    DATA_FP8_E5M2: _ClassVar[DataType]
 
 class TensorFormat(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -134,6 +136,8 @@ DATA_INT32: DataType
 DATA_INT8x4: DataType
 DATA_UINT8: DataType
 DATA_BFLOAT16: DataType
+DATA_FP8_E4M3: DataType
+DATA_FP8_E5M2: DataType
 TENSOR_NCHW: TensorFormat
 TENSOR_NHWC: TensorFormat
 TENSOR_NCHW_VECT_C: TensorFormat
