@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from nvlibs_test.core.arrays import Shape
 from nvlibs_test.core.window import Axis
-from nvlibs_test.importers.geometry import unpadded_size
+from nvlibs_test.ops.conv.transposed import full_size
 
 _PAIR = re.compile(r"(g|mb|ic|oc|[iokspd][dhw])([0-9]{1,18})_?")
 # The axes that are written, and those that they stand for.
@@ -89,14 +89,14 @@ class Descriptor:
         if not outputs:
             pad = pad or 0
             if transposed:
-                outputs = unpadded_size(axis) - 2 * pad
+                outputs = full_size(axis) - 2 * pad
             else:
                 outputs = _truncated(size - axis.reach + 2 * pad, stride) + 1
             if outputs < 1:
                 raise Malformed(f"o{letter} would be {outputs}")
         elif pad is None:
             small, large = (size, outputs) if transposed else (outputs, size)
-            pad = _truncated(unpadded_size(axis._replace(size=small)) - large, 2)
+            pad = _truncated(full_size(axis._replace(size=small)) - large, 2)
         return axis._replace(before=pad, after=pad), outputs
 
 

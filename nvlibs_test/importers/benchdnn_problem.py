@@ -21,7 +21,7 @@ from nvlibs_test.core.errors import near_miss
 from nvlibs_test.core.tensor import Layout, Tensor
 from nvlibs_test.importers import geometry
 from nvlibs_test.importers.benchdnn_descriptor import Descriptor, Malformed
-from nvlibs_test.importers.epilogue import NO_TRANSPOSED_BIAS, with_epilogue
+from nvlibs_test.importers.epilogue import with_epilogue
 from nvlibs_test.importers.findings import Entry, Inexpressible
 from nvlibs_test.ops.conv.problem import ConvProblem, Direction
 from nvlibs_test.ops.fused_conv.problem import Activation
@@ -134,27 +134,20 @@ def _add_convolution(
         entry, w_shape, w_type, w_strides, _layout(entry, options, "wtag", layout), "filter"
     )
 
-    if transposed:
-        result: dict[str, Any] = {"layout": geometry.layout_of(y), "dtype": y_type}
-        conv = geometry.transposed(
-            x, w, axes, outputs, groups=groups, direction=direction, **result
+    window = geometry.transposed(axes, outputs) if transposed else geometry.fitted(axes, outputs)
+    arguments = {"groups": groups, **window, **geometry.like_output(y)}
+    if direction == "fwd":
+        beta, activation = _post_ops(entry, options)
+        conv = ConvProblem.build(x, w, beta=beta, **arguments)
+        quantization = _quantization(entry, options, conv)
+        entry.problems.append(
+            with_epilogue(conv, bias=bias, activation=activation, quantization=quantization)
         )
-    else:
-        arguments = {"groups": groups, **geometry.fitted(axes, outputs), **geometry.like_output(y)}
-        if direction == "fwd":
-            beta, activation = _post_ops(entry, options)
-            conv = ConvProblem.build(x, w, beta=beta, **arguments)
-            quantization = _quantization(entry, options, conv)
-            entry.problems.append(
-                with_epilogue(conv, bias=bias, activation=activation, quantization=quantization)
-            )
-            return
-        conv = ConvProblem.build(x, w, direction, **arguments)
-    entry.problems.append(with_epilogue(conv))
+        return
+    entry.problems.append(with_epilogue(ConvProblem.build(x, w, direction, **arguments)))
     _ignore(entry, options, *_ATTRIBUTES)
     if bias:
-        forward = direction == "fwd"
-        entry.changes.append(NO_TRANSPOSED_BIAS if forward else geometry.NO_BIAS_GRADIENT)
+        entry.changes.append(geometry.NO_BIAS_GRADIENT)
 
 
 def _chosen(options: Options, name: str, default: str, choices: Mapping[str, _T]) -> _T:

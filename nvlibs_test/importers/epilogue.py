@@ -14,8 +14,6 @@ from nvlibs_test.ops.quantized_conv.problem import Quantization, QuantizedConvPr
 
 AnyConvProblem: TypeAlias = ConvProblem | FusedConvProblem | QuantizedConvProblem
 
-NO_TRANSPOSED_BIAS = "the bias of a transposed convolution is dropped"
-
 
 @dataclass(frozen=True)
 class Step:
@@ -37,7 +35,6 @@ RELU6 = Step("activation", "ReLU6", "RELU6")
 class Epilogue:
     """The steps of one kernel: biases, then one residual and one activation in either order."""
 
-    transposed: bool = False
     bias: bool = False
     activation: Activation = "NO_ACTIVATION"
     lost: list[str] = field(default_factory=list)  # A remark for each step that the case lacks.
@@ -50,13 +47,11 @@ class Epilogue:
             return False
         self._kinds.add(step.kind)
         # A case with a later step but not an earlier one would be a kernel that nothing runs.
-        keeps = not self.transposed and not self.lost
+        keeps = not self.lost
         if keeps and step.kind == "bias":
             self.bias = True
         elif keeps and step.activation:
             self.activation = step.activation
-        elif step.kind == "bias":
-            self.lost.append(NO_TRANSPOSED_BIAS)
         else:
             self.lost.append(f"the {step.name} that follows it is dropped")
         return True

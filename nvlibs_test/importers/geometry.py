@@ -9,14 +9,8 @@ from nvlibs_test.core.errors import InvalidProblem
 from nvlibs_test.core.tensor import Layout, Tensor, check_shape, packed_strides
 from nvlibs_test.core.window import Axis, Padding, rule_pads
 from nvlibs_test.importers.findings import Entry, Inexpressible
-from nvlibs_test.ops.conv.problem import ConvProblem, Direction
+from nvlibs_test.ops.conv.transposed import full_size
 
-# A transposed convolution is the data gradient of a convolution, and the reverse.
-TRANSPOSED: dict[Direction, Direction] = {
-    "fwd": "bwd_data",
-    "bwd_data": "fwd",
-    "bwd_filter": "bwd_filter",
-}
 NO_BIAS_GRADIENT = "no case checks the gradient of a bias"
 NO_INDICES = "the indices of the maxima are not checked"
 ONE_ZERO_POINT = "its channels' zero points differ, and the first serves all"
@@ -50,39 +44,32 @@ def fitted(axes: Sequence[Axis], outputs: Sequence[int]) -> dict[str, Shape]:
     }
 
 
-def unpadded_size(axis: Axis) -> int:
-    """What a transposed convolution makes of `axis.size` inputs, before any pad is taken off."""
-    return (axis.size - 1) * axis.stride + axis.reach
-
-
 def transposed(
-    source: Tensor,
-    w: Tensor,
-    axes: Sequence[Axis],
-    sizes: Sequence[int],
-    *,
-    groups: int,
-    direction: Direction = "fwd",
-    layout: Layout | Sequence[int] | None = None,
-    dtype: DType | None = None,
-    padding: Padding = "EXPLICIT",
-) -> ConvProblem:
-    """A transposed convolution of `source`, whose result has `sizes`, `layout` and `dtype`.
+    axes: Sequence[Axis], outputs: Sequence[int], padding: Padding = "EXPLICIT"
+) -> dict[str, Any]:
+    """`build`'s arguments for a transposed convolution of `axes` whose result has these sizes.
 
-    `w` is indexed by the source's channel first. `padding` is kept if it gives the same pads.
+    Output padding makes up the sizes where it can, and otherwise the trailing pads move. `padding`
+    is kept if it gives the same.
     """
-    shape = (source.shape[0], w.shape[1] * groups, *sizes)
-    check_shape(shape, "output")
-    adjoint = [axis._replace(size=size) for axis, size in zip(axes, sizes)]
-    window: dict[str, Any] = fitted(adjoint, source.shape[2:])
+    if len(outputs) != len(axes):
+        raise Inexpressible("its output differs in rank from its input")
+    after, extra = [], []
+    for axis, size in zip(axes, outputs):
+        missing = more = size - (full_size(axis) - axis.before - axis.after)
+        if not 0 <= missing < max(axis.stride, axis.dilation):
+            more = min(max(missing, 0), axis.stride - 1)
+        after.append(axis.after - (missing - more))
+        extra.append(more)
+    _, taps, stride, dilation, before, _ = zip(*axes)
+    window = {"transposed": True, "stride": stride, "dilation": dilation}
     if padding != "EXPLICIT":
-        pads = rule_pads(padding, shape[2:], w.shape[2:], window["stride"], window["dilation"])
-        if pads == (window["pad"], window["pad_after"]):
-            window |= {"pad": (), "pad_after": (), "padding": padding}
-    x = Tensor.build(shape, source.dtype if dtype is None else dtype, layout or source.layout)
-    return ConvProblem.build(
-        x, w, TRANSPOSED[direction], groups=groups, **like_output(source), **window
-    )
+        pads = rule_pads(padding, tuple(outputs), taps, stride, dilation)
+        if pads == (before, tuple(after)) and padding == "VALID":
+            return {**window, "padding": padding, "output_padding": extra}
+        if pads == (before, tuple(after)) and list(outputs) == [a.size * a.stride for a in axes]:
+            return {**window, "padding": padding}
+    return {**window, "pad": before, "pad_after": after, "output_padding": extra}
 
 
 def like_output(y: Tensor) -> dict[str, Any]:

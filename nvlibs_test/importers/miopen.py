@@ -11,12 +11,13 @@ from nvlibs_test.core.arrays import Shape
 from nvlibs_test.core.element_types import BFLOAT16, FLOAT, HALF, INT8, INT32, DType
 from nvlibs_test.core.errors import BadInput, near_miss
 from nvlibs_test.core.tensor import Layout, Tensor
-from nvlibs_test.core.window import rule_pads
+from nvlibs_test.core.window import Padding, rule_pads
 from nvlibs_test.importers import geometry, shell_variables
-from nvlibs_test.importers.epilogue import NO_TRANSPOSED_BIAS, with_epilogue
+from nvlibs_test.importers.epilogue import with_epilogue
 from nvlibs_test.importers.findings import Entry, Findings, Inexpressible
 from nvlibs_test.importers.lines import numbered_lines
 from nvlibs_test.ops.conv.problem import DIRECTIONS, ConvProblem
+from nvlibs_test.ops.conv.transposed import full_size
 from nvlibs_test.ops.pool.problem import POOL_DIRECTIONS, PoolMode, PoolProblem
 from nvlibs_test.schema.textproto import printable
 
@@ -178,30 +179,22 @@ def _add_convolution(entry: Entry, command: _Command, dtype: DType) -> None:
     channels = (c, k // groups) if transposed else (k, c // groups)
     w = Tensor.build((*channels, *taps), dtype, w_layout, "filter")
 
+    window: dict[str, Any] = {"pad": pad, "stride": stride, "dilation": dilation}
     if transposed:
-        grown = [geometry.unpadded_size(a) - 2 * a.before + more for a, more in zip(axes, extra)]
-        conv = geometry.transposed(x, w, axes, grown, groups=groups, layout=y_layout)
-    else:
-        if pad_mode != "default" and (max(dilation) == 1 or max(taps) == 1):
-            # Its `same` has the leading pad of ours on both sides, so the output may shrink.
-            pad, _ = rule_pads(
-                "SAME" if pad_mode == "same" else "VALID", sizes, taps, stride, dilation
-            )
-        conv = ConvProblem.build(
-            x, w, y_dtype=INT32 if dtype == INT8 else dtype, y_layout=y_layout,
-            pad=pad, stride=stride, dilation=dilation, groups=groups,
-        )  # fmt: skip
+        grown = [full_size(axis) - 2 * axis.before + more for axis, more in zip(axes, extra)]
+        window = geometry.transposed(axes, grown)
+    elif pad_mode != "default" and (max(dilation) == 1 or max(taps) == 1):
+        # Its `same` has the leading pad of ours on both sides, so the output may shrink.
+        rule: Padding = "SAME" if pad_mode == "same" else "VALID"
+        window["pad"], _ = rule_pads(rule, sizes, taps, stride, dilation)
+    y_dtype = INT32 if dtype == INT8 else dtype
+    conv = ConvProblem.build(x, w, y_dtype=y_dtype, y_layout=y_layout, groups=groups, **window)
     if dtype == INT8 and len(directions) > 1 and "fwd" in directions:
         directions = ["fwd"]
         entry.changes.append("an integer convolution is forward only")
     for direction in directions:
-        actual = geometry.TRANSPOSED[direction] if transposed else direction
-        fused = bias and direction == actual == "fwd"
-        entry.problems.append(
-            with_epilogue(dataclasses.replace(conv, direction=actual), bias=fused)
-        )
-    if bias and transposed and "fwd" in directions:
-        entry.changes.append(NO_TRANSPOSED_BIAS)
+        directed = dataclasses.replace(conv, direction=direction)
+        entry.problems.append(with_epilogue(directed, bias=bias and direction == "fwd"))
     if bias and directions != ["fwd"]:
         entry.changes.append(geometry.NO_BIAS_GRADIENT)
 

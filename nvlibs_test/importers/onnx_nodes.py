@@ -14,6 +14,7 @@ from nvlibs_test.importers.onnx_followers import Storage, follow
 from nvlibs_test.importers.onnx_graph import DOMAINS, ELEMENT_TYPES, Graph, Node, attribute, name_at
 from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
 from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.conv.transposed import full_size
 from nvlibs_test.ops.pool.problem import PoolMode, PoolProblem
 from nvlibs_test.ops.quantized_conv.problem import Quantization
 
@@ -32,6 +33,7 @@ class Layer:
     def __init__(self, entry: Entry, graph: Graph, node: Node) -> None:
         self._entry, self._graph, self._node = entry, graph, node
         self._result = name_at(node.output, 0)  # Moves on as followers are taken in.
+        self._is_transposed = node.op_type == "ConvTranspose"
 
     def problem(self) -> AnyProblem:
         """Raises the reason if no case can state the layer."""
@@ -70,30 +72,6 @@ class Layer:
         epilogue = self._epilogue("", Storage(greatest=2**31 - 1))
         q = Quantization(input_zero_point=x_zero, filter_zero_point=w_zero)
         return epilogue.after(self._convolution(x, w, INT32), q if x_zero or w_zero else None)
-
-    def transposed_conv(self) -> AnyProblem:
-        self._epilogue(name_at(self._node.input, 2), Storage(), transposed=True)
-        source, w = self._operands(name_at(self._node.input, 0), name_at(self._node.input, 1))
-        rank, window = len(source.shape) - 2, self._window(source)
-        padding, zeros = window["padding"], (0,) * rank
-        axes = geometry.axes_of(
-            source.shape[2:], w.shape[2:], window["stride"], window["dilation"],
-            window["pad"] or zeros, window["pad_after"] or zeros,
-        )  # fmt: skip
-        extra = self._get("output_padding", ()) or zeros
-        stated = self._get("output_shape", ())[-rank:]
-        if len(extra) != rank or len(stated) not in (0, rank):
-            raise Inexpressible("its output_padding or output_shape differs in rank from its input")
-        sizes = []
-        for number, axis in enumerate(axes):
-            full = geometry.unpadded_size(axis) + extra[number]
-            if stated or padding.startswith("SAME"):
-                total = max(0, full - (stated[number] if stated else axis.size * axis.stride))
-                before = total // 2 if padding == "SAME" else total - total // 2
-                axis = axes[number] = axis._replace(before=before, after=total - before)
-            sizes.append(stated[number] if stated else full - axis.before - axis.after)
-        groups = self._get("group", 1)
-        return geometry.transposed(source, w, axes, sizes, groups=groups, padding=padding)
 
     def pool(self) -> AnyProblem:
         name = name_at(self._node.input, 0)
@@ -138,6 +116,27 @@ class Layer:
             "dilation": dilation,
         }
 
+    def _transposed_window(self, x: Tensor, w: Tensor) -> dict[str, Any]:
+        rank, window = len(x.shape) - 2, self._window(x)
+        padding, zeros = window["padding"], (0,) * rank
+        axes = geometry.axes_of(
+            x.shape[2:], w.shape[2:], window["stride"], window["dilation"],
+            window["pad"] or zeros, window["pad_after"] or zeros,
+        )  # fmt: skip
+        extra = self._get("output_padding", ()) or zeros
+        stated = self._get("output_shape", ())[-rank:]
+        if len(extra) != rank or len(stated) not in (0, rank):
+            raise Inexpressible("its output_padding or output_shape differs in rank from its input")
+        sizes = []
+        for number, axis in enumerate(axes):
+            full = full_size(axis) + extra[number]
+            if stated or padding.startswith("SAME"):
+                total = max(0, full - (stated[number] if stated else axis.size * axis.stride))
+                before = total // 2 if padding == "SAME" else total - total // 2
+                axis = axes[number] = axis._replace(before=before, after=total - before)
+            sizes.append(stated[number] if stated else full - axis.before - axis.after)
+        return geometry.transposed(axes, sizes, padding)
+
     def _layout(self, x: str) -> Layout:
         """Channels-last where an exporter has transposed to channels-first and back."""
         into = self._graph.producer(x, "Transpose")
@@ -156,11 +155,12 @@ class Layer:
     def _convolution(self, x_name: str, w_name: str, y_dtype: Any = None) -> ConvProblem:
         x, w = self._operands(x_name, w_name)
         groups = self._get("group", 1)
-        return ConvProblem.build(x, w, y_dtype=y_dtype, groups=groups, **self._window(x))
+        window = self._transposed_window(x, w) if self._is_transposed else self._window(x)
+        return ConvProblem.build(x, w, y_dtype=y_dtype, groups=groups, **window)
 
-    def _epilogue(self, bias: str, storage: Storage, transposed: bool = False) -> Epilogue:
+    def _epilogue(self, bias: str, storage: Storage) -> Epilogue:
         """Takes in the node's own bias, if that names a value, and the nodes that follow it."""
-        epilogue = Epilogue(transposed)
+        epilogue = Epilogue()
         if bias:
             epilogue.take(BIAS)
         self._result = follow(self._graph, self._result, epilogue, storage)
@@ -191,9 +191,12 @@ class Layer:
             *([name_at(n.input, 1), name_at(n.input, 2)] for n in (*sources, sink))
         )
         rank = len(self._graph.shape(w) or ())
-        by_output = attribute(sources[1], "axis", 1) in (0, -rank)
+        axis = int(self._is_transposed)  # That of the filter's output channels.
+        by_output = attribute(sources[1], "axis", 1) in (axis, axis - rank)
         if q.per_channel and (not by_output or attribute(sources[1], "block_size", 0)):
             raise Inexpressible("its filter's scales are not per output channel")
+        if q.per_channel and self._is_transposed:  # The groups share that axis's scales.
+            q = dataclasses.replace(q, filter_scale=q.filter_scale * self._get("group", 1))
         return epilogue.after(self._convolution(x, w, dtypes[2]), q)
 
     def _quantization(self, x: list[str], w: list[str], y: list[str]) -> Quantization:
@@ -223,7 +226,7 @@ class Layer:
 
 _READERS = {
     "Conv": Layer.conv,
-    "ConvTranspose": Layer.transposed_conv,
+    "ConvTranspose": Layer.conv,
     "QLinearConv": Layer.linear_conv,
     "ConvInteger": Layer.integer_conv,
     **dict.fromkeys(("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"), Layer.pool),

@@ -15,6 +15,7 @@ from nvlibs_test.importers.findings import Entry, Findings, Inexpressible
 from nvlibs_test.importers.paddle_program import Operator, Value, operators
 from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
 from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.conv.transposed import full_size
 from nvlibs_test.ops.pool.problem import PoolMode, PoolProblem
 from nvlibs_test.schema.textproto import printable
 
@@ -85,7 +86,7 @@ class _Layer:
             self._entry.changes.append(
                 "under SAME, Paddle ignores the dilation; one case does too, and one keeps it"
             )
-        epilogue = self._epilogue(w.shape[0], transposed=False)
+        epilogue = self._epilogue(w.shape[0])
         for dilation in dilations:
             conv = ConvProblem.build(x, w, groups=groups, dilation=dilation, **window)
             self._entry.problems.append(epilogue.after(conv))
@@ -105,13 +106,12 @@ class _Layer:
         axes = geometry.axes_of(sizes, taps, stride, dilation, *pads)
         extra = self._per_axis("output_padding", source, 0)
         grown = self._integers("output_size", 2) or [
-            geometry.unpadded_size(axis) - axis.before - axis.after + more
-            for axis, more in zip(axes, extra)
+            full_size(axis) - axis.before - axis.after + more for axis, more in zip(axes, extra)
         ]
         groups = self._get("groups", 1)
-        conv = geometry.transposed(source, w, axes, grown, groups=groups, padding=window["padding"])
-        self._entry.problems.append(conv)
-        self._epilogue(conv.x.shape[1], transposed=True)
+        arguments = geometry.transposed(axes, grown, window["padding"])
+        conv = ConvProblem.build(source, w, groups=groups, **arguments)
+        self._entry.problems.append(self._epilogue(conv.y.shape[1]).after(conv))
 
     def _pool(self, x: Tensor) -> None:
         mode: PoolMode = "avg_exclude_pad" if self._get("exclusive", True) else "avg_include_pad"
@@ -134,9 +134,9 @@ class _Layer:
             PoolProblem.build(x, taps, mode=mode, ceil_mode=ceil_mode, **window)
         )
 
-    def _epilogue(self, channels: int, transposed: bool) -> Epilogue:
+    def _epilogue(self, channels: int) -> Epilogue:
         """Paddle saves a layer's bias and activation as operators, and fuses them when it loads."""
-        epilogue, value = Epilogue(transposed), self._op.output
+        epilogue, value = Epilogue(), self._op.output
         if self._get("bias", False):
             epilogue.take(BIAS)
         while (op := _follower(value)) and (step := self._step(op, value, channels)):

@@ -41,7 +41,10 @@ def add_call(entry: Entry, kind: str, arguments: Arguments, result: Any) -> None
             _add_convolution(entry, arguments, "bwd_filter", x, result[1], dy)
         if for_bias:
             entry.changes.append(geometry.NO_BIAS_GRADIENT)
-    elif re.fullmatch(r"quantized::conv[23]d(_relu)?", kind) and "packed_weight" in arguments:
+    elif (
+        re.fullmatch(r"quantized::conv([23]d(_relu)?|_transpose[23]d)", kind)
+        and "packed_weight" in arguments
+    ):
         _add_quantized(entry, arguments, result, relu=kind.endswith("relu"))
     elif kind == "aten::mean":
         x = _tensor(entry, arguments["self"], "input", len(arguments["dim"]) + 2)
@@ -52,9 +55,9 @@ def add_call(entry: Entry, kind: str, arguments: Arguments, result: Any) -> None
         raise Inexpressible(f"no case stands for {kind}")
 
 
-def add_steps(entry: Entry, steps: Iterable[Step], transposed: bool, has_bias: bool) -> None:
+def add_steps(entry: Entry, steps: Iterable[Step], has_bias: bool) -> None:
     """Extends the entry of a forward convolution by its bias and the steps that followed it."""
-    epilogue = Epilogue(transposed)
+    epilogue = Epilogue()
     for step in itertools.chain([BIAS] if has_bias else [], steps):
         if not epilogue.take(step):
             break
@@ -100,12 +103,9 @@ def _add_convolution(
     x, w, y = (_tensor(entry, *pair) for pair in zip(tensors, ("input", "filter", "output")))
     rank, groups = len(x.shape) - 2, int(arguments["groups"])
     stride, pad, dilation = (_each(arguments[n], rank) for n in ("stride", "padding", "dilation"))
-    if arguments["transposed"]:
-        axes = geometry.axes_of(x.shape[2:], w.shape[2:], stride, dilation, pad, pad)
-        result: dict[str, Any] = {"layout": geometry.layout_of(y), "direction": direction}
-        entry.problems.append(geometry.transposed(x, w, axes, y.shape[2:], groups=groups, **result))
-        return
     window: dict[str, Any] = {"pad": pad, "stride": stride, "dilation": dilation}
+    if arguments["transposed"]:
+        window |= {"transposed": True, "output_padding": _each(arguments["output_padding"], rank)}
     conv = ConvProblem.build(x, w, direction, groups=groups, **window, **geometry.like_output(y))
     entry.problems.append(conv)
 
@@ -127,6 +127,8 @@ def _add_quantized(entry: Entry, arguments: Arguments, result: Any, relu: bool) 
         stride=packed.stride(),
         dilation=packed.dilation(),
         groups=packed.groups(),
+        transposed=packed.transpose(),
+        output_padding=packed.output_padding(),
         **geometry.like_output(_tensor(entry, result, "output")),
     )
     quantization = Quantization(

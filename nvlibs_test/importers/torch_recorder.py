@@ -89,9 +89,7 @@ class _Calls:
             if kind in CONVOLUTIONS:
                 steps = self.watcher.watch(result).steps()  # It is not iterated until `finish`.
                 has_bias = arguments["bias"] is not None
-                finish = functools.partial(
-                    add_steps, entry, steps, arguments["transposed"], has_bias
-                )
+                finish = functools.partial(add_steps, entry, steps, has_bias)
         self._waiting.append((entry, finish))
         self.settle(keep=_MAX_WAITING)
 

@@ -129,10 +129,9 @@ def test_the_geometry_of_a_whole_file_tells_its_driver(tmp_path, text, driver):
 def test_an_ambiguous_file_needs_the_flag(tmp_path, text):
     with pytest.raises(BadInput, match="give --driver=conv or --driver=deconv"):
         from_text(tmp_path, text)
-    for driver, direction in (("conv", "fwd"), ("deconv", "bwd_data")):
-        assert {p.direction for p in from_text(tmp_path, text, driver=driver).problems} == {
-            direction
-        }
+    for driver in ("conv", "deconv"):
+        found = from_text(tmp_path, text, driver=driver).problems
+        assert {p.conv.transposed for p in found} == {driver == "deconv"}
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 from nvlibs_test.core.backend import Unsupported
 from nvlibs_test.core.errors import BadInput
 from nvlibs_test.ops.quantized_conv.problem import Quantization
-from tests.support.importing import BWD_DATA, MAX, NHWC, conv, imported, pool, problems
+from tests.support.importing import MAX, NHWC, conv, imported, pool, problems
 from tests.support.onnx_models import drawn, model
 
 pytestmark = pytest.mark.needs("onnx")
@@ -29,13 +29,14 @@ def meaning(p):
         bins = [(b.first.tolist(), b.count.tolist(), b.divisor.tolist(), b.step) for b in p.bins]
         return p.x.shape, p.x.dtype, p.y.shape, p.mode == "max", bins
     core = getattr(p, "conv", p)
-    tensors = [(tensor.shape, tensor.dtype) for tensor in (p.x, p.w, p.y)]
+    core = core.ordinary  # A data gradient comes back as a transposed convolution.
+    tensors = [(tensor.shape, tensor.dtype) for tensor in (core.x, core.w, core.y)]
     extras = [getattr(p, name, None) for name in ("bias", "zero_points")]
     if p.operation == "quantized_conv":
         extras += [p.steps, (p.quantization or Quantization()).multipliers]
     else:
         extras += [getattr(p, "activation", None)]
-    return p.direction, tensors, core.axes, core.groups, extras
+    return core.direction, tensors, core.axes, core.groups, extras
 
 
 @pytest.mark.parametrize(
@@ -214,7 +215,9 @@ def test_layers_in_functions_and_branches(read):
         (
             "y = ConvTranspose<strides=[2,2], output_shape=[16,18]>(v, w)",
             conv(
-                [2, 4, 16, 18], W, "pad: [1, 0] pad_after: [0, 0] filter_stride: [2, 2]", BWD_DATA
+                [2, 6, 8, 9],
+                W,
+                "transposed: true pad: [1, 0] pad_after: [0, 0] filter_stride: [2, 2]",
             ),
         ),
     ],
@@ -252,14 +255,18 @@ def test_what_a_fused_kernel_loses_is_counted_as_changed(read, body, rest, lost)
     assert list(found.changed) == [f"the {name} that follows it is dropped" for name in lost]
 
 
-def test_what_a_transposed_convolution_loses_is_counted_as_changed(read):
-    inputs = "float[2,6,6,8] x, float[6,4,3,2] w, float[4] b"
-    found = read(model(inputs, "c = ConvTranspose(x, w, b) y = Relu(c)"))
-    assert found.problems == problems(conv(X, W, rest=BWD_DATA))
-    assert list(found.changed) == [
-        "the bias of a transposed convolution is dropped",
-        "the ReLU that follows it is dropped",
-    ]
+def test_transposed_cases_come_back_whole(read):
+    from nvlibs_test.backends.onnx_model import to_model
+
+    line = ([2, 4, 5], [4, 3, 4])
+    scales = "quantization { input_zero_point: 3 filter_scale: [0.5, 0.25, 1] output_scale: 2 }"
+    for p in problems(
+        conv(*line, "transposed: true padding: SAME_LOWER filter_stride: 3", "bias: true"),
+        conv(*line, "transposed: true pad: 1 dilation: 3 output_padding: 2", "activation: RELU"),
+        conv(*line, "transposed: true", f"bias: true {scales}", "data_type: DATA_INT8"),
+    ):
+        found = read(to_model(p))
+        assert (found.problems, found.remarks()) == ([p], [])
 
 
 def test_repeated_shapes_give_cases_for_each_size(read):

@@ -4,7 +4,6 @@ import pytest
 
 from nvlibs_test.core.errors import BadInput
 from tests.support.importing import (
-    BWD_DATA,
     COUNTED,
     HALF_NHWC,
     MAX,
@@ -82,8 +81,12 @@ def test_a_program_that_paddle_saved(paddle_program):
             "bias: true",
         ),
         conv(x, [16, 1, 3, 3], "padding: SAME filter_stride: [2, 2] group_count: 8", tensor=NHWC),
-        conv([2, 3, 16, 40], [8, 3, 3, 3], "pad: [1, 1] filter_stride: [2, 2]", BWD_DATA),
-        conv([2, 2, 23, 59], [8, 2, 4, 4], "padding: SAME filter_stride: [3, 3]", BWD_DATA),
+        conv(
+            x, [8, 3, 3, 3],
+            "transposed: true pad: [1, 1] filter_stride: [2, 2] output_padding: [1, 1]",
+            "bias: true",
+        ),
+        conv(x, [8, 2, 4, 4], "transposed: true pad: [1, 1] filter_stride: [3, 3]"),
         conv(
             [2, 8, 1, 8, 20], [4, 8, 1, 3, 2], "pad: [0, 1, 2] dilation: [1, 2, 1]",
             "bias: true activation: RELU6",

@@ -97,14 +97,13 @@ def test_what_follows_a_convolution(torch, recorded, capsys, mode):
         conv(X, [3, 4, 3, 2]),
         conv(X, [3, 4, 3, 2], rest="bias: true activation: RELU"),
         *(conv(X, [k, 4, 3, 2]) for k in range(4, 7)),
-        conv(X, W, rest=BWD_DATA),
         conv(X, [7, 4, 3, 2]),
+        conv([2, 6, 6, 8], W, "transposed: true", "bias: true"),
     )
     assert [line.rpartition(": ")[2] for line in capsys.readouterr().err.splitlines()[:-1]] == [
         "the silu that follows it is dropped",
         "the residual addition that follows it is dropped",
         "the ReLU that follows it is dropped",
-        "the bias of a transposed convolution is dropped",
     ]
 
 
@@ -159,7 +158,11 @@ def test_only_the_gradients_that_ran(torch, recorded):
         ):
             y.sum().backward()  # Its gradient has strides of 0, which no case can have.
 
-    transposed = ([2, 4, 10], [6, 2, 3], "pad: 1 filter_stride: 2 group_count: 2")
+    transposed = (
+        [2, 6, 5],
+        [6, 2, 3],
+        "transposed: true pad: 1 filter_stride: 2 output_padding: 1 group_count: 2",
+    )
     assert recorded(action) == problems(
         conv(X, W),
         conv(X, W, rest=BWD_FILTER),
@@ -181,6 +184,15 @@ def test_a_quantized_convolution(torch, recorded):
     assert (p.x.dtype.name, p.w.dtype.name, p.y.shape) == ("uint8", "int8", (2, 6, 3, 4))
     assert (p.zero_points, p.quantization.multipliers) == ((3, 0, 7), (0.0625,))
     assert (p.activation, bool(p.bias)) == ("RELU", True)
+
+
+def test_a_quantized_transposed_convolution(torch, recorded):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # PyTorch is retiring its quantized tensors.
+        layer = torch.ao.nn.quantized.ConvTranspose2d(4, 6, (3, 2), 2, output_padding=(1, 0))
+        x = torch.quantize_per_tensor(torch.rand(X), 0.25, 3, torch.quint8)
+        (p,) = recorded(lambda: layer(x))
+    assert (p.w.shape, p.conv.output_padding, p.y.shape) == ((4, 6, 3, 2), (1, 0), (2, 6, 18, 18))
 
 
 def test_what_no_case_can_state_is_listed(torch, recorded, capsys):

@@ -38,7 +38,11 @@ MEANINGS = {
     f"./benchdnn --conv -v1 --mode=P \\\n --dir=FWD_I \\\n {SMALL} # ic1ih1oc1kh1": conv(X, W),
     f"--match=.*b --dir=FWD_I ic1ih1oc1kh1na {SMALL}nb": conv(X, W),
     "--deconv --dir=FWD_D ic6iw4oc4kw3sw2pw1": conv(
-        [2, 4, 7], [6, 4, 3], "pad: 1 filter_stride: 2", BWD_DATA
+        [2, 6, 4], [6, 4, 3], "transposed: true pad: 1 filter_stride: 2"
+    ),
+    "--deconv --attr-post-ops=relu ic6iw4oc4ow8kw3sw2pw1": conv(
+        [2, 6, 4], [6, 4, 3], "transposed: true pad: 1 filter_stride: 2 output_padding: 1",
+        "bias: true activation: RELU",
     ),
     "--pool ic4ih8kh3sh2": pool(X, MAX, "window: [3, 3] stride: [2, 2]"),
     # A lone dw adds no axis to a pooling, and the height's dilation replaces it.

@@ -29,8 +29,12 @@ MEANINGS = {
     f"conv {SMALL} -z same -p 7 -F 1": [conv(X, W, "pad: [1, 0]")],
     f"conv {SMALL} -z valid -p 7 -F 1": [conv(X, W)],
     f"conv {SMALL} -z valid -p 1 -l 2 -F 1": [conv(X, W, "pad: [1, 0] dilation: [2, 1]")],
-    f"conv {SMALL} -m trans -u 2 -p 1 -Y 1 -g 2 -F 1": [
-        conv([2, 6, 16, 10], [4, 3, 3, 2], "pad: 1 filter_stride: 2 group_count: 2", BWD_DATA)
+    f"conv {SMALL} -m trans -u 2 -p 1 -Y 1 -g 2 -F 1 -b 1": [
+        conv(
+            X, [4, 3, 3, 2],
+            "transposed: true pad: 1 filter_stride: 2 output_padding: 1 group_count: 2",
+            "bias: true",
+        )
     ],
     f"convint8 {SMALL} -F 1": [
         conv(X, W, "", "output { data_type: DATA_INT32 }", "data_type: DATA_INT8")

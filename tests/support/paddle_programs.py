@@ -19,7 +19,7 @@ class Network(nn.Layer):
         self.depthwise = nn.Conv2D(
             8, 16, 3, padding="SAME", stride=2, groups=8, bias_attr=False, data_format="NHWC"
         )
-        self.up = nn.Conv2DTranspose(8, 3, 3, 2, 1, output_padding=1, groups=1, bias_attr=False)
+        self.up = nn.Conv2DTranspose(8, 3, 3, 2, 1, output_padding=1, groups=1)
         self.same_up = nn.Conv2DTranspose(8, 2, 4, 3, "SAME", bias_attr=False)
         self.volume = nn.Conv3D(8, 4, (1, 3, 2), padding=[0, 1, 2], dilation=(1, 2, 1))
         self.normed = nn.Sequential(
