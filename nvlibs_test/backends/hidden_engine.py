@@ -1,5 +1,7 @@
 """The numerics of a convolution that a framework hands to cuDNN without saying which engine ran."""
 
+import dataclasses
+
 from nvlibs_test.core.arrays import Shape
 from nvlibs_test.core.backend import NARROW, Algorithm, Numerics, Precision, Transform
 from nvlibs_test.core.element_types import DOUBLE, FLOAT, is_fp8
@@ -31,4 +33,12 @@ def cudnn_algorithm(name: str, problem: ConvProblem) -> Algorithm:
         # Its stages may pass tiles on in a narrow type. A 13x13 tile would then be all error.
         if tile == "winograd_6x6" and (inputs or narrow):
             wider.append(Numerics(inputs or narrow, truncates=tensor_cores, transform=tile))
-    return Algorithm(name, tightest, wider=tuple(wider))
+    first, *others = (without_strict_nan(numerics, problem) for numerics in (tightest, *wider))
+    return Algorithm(name, first, wider=tuple(others))
+
+
+def without_strict_nan(numerics: Numerics, problem: ConvProblem) -> Numerics:
+    """For an engine not known to have cuDNN's note STRICT_NAN_PROP, on a case where it counts."""
+    if problem.non_finite == "FINITE_ONLY":
+        return numerics
+    return dataclasses.replace(numerics, spreads_nan=True)

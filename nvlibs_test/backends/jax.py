@@ -34,7 +34,7 @@ from nvlibs_test.core.backend import (
 )
 from nvlibs_test.core.element_types import DOUBLE, FLOAT, INT32, is_fp8
 from nvlibs_test.core.emulation import CEIL_MODE, DIVISOR
-from nvlibs_test.core.problem import Problem
+from nvlibs_test.core.problem import EMPTY, Problem
 from nvlibs_test.core.tensor import Tensor
 from nvlibs_test.core.window import Padding
 from nvlibs_test.ops.bias_gradient.problem import BiasGradientProblem, usual_sum_type
@@ -146,7 +146,7 @@ class _JaxAdapter(Adapter[P]):
 
 class Conv(_JaxAdapter[ConvProblem]):
     problem_type = ConvProblem
-    extensions = (TRANSPOSED, "fp8")
+    extensions = (TRANSPOSED, "fp8", EMPTY)
     directions = ("fwd", "bwd_data", "bwd_filter")
 
     def dialect(self, problem: ConvProblem) -> Dialect:
@@ -161,7 +161,7 @@ class Conv(_JaxAdapter[ConvProblem]):
 
 class FusedConv(_JaxAdapter[FusedConvProblem]):
     problem_type = FusedConvProblem
-    extensions = (TRANSPOSED, "fp8")
+    extensions = (TRANSPOSED, "fp8", EMPTY)
 
     def dialect(self, problem: FusedConvProblem) -> Dialect:
         return _conv_dialect(problem.conv)
@@ -178,7 +178,7 @@ class FusedConv(_JaxAdapter[FusedConvProblem]):
 
 class QuantizedConv(_JaxAdapter[QuantizedConvProblem]):
     problem_type = QuantizedConvProblem
-    extensions = (TRANSPOSED,)
+    extensions = (TRANSPOSED, EMPTY)
 
     def dialect(self, problem: QuantizedConvProblem) -> Dialect:
         return _conv_dialect(problem.conv)
@@ -200,6 +200,7 @@ class Pool(_JaxAdapter[PoolProblem]):
 
     problem_type = PoolProblem
     directions = ("fwd", "bwd")
+    extensions = (EMPTY,)
 
     def dialect(self, problem: PoolProblem) -> Dialect:
         rules = () if problem.ceil_mode else _RULES
@@ -221,6 +222,7 @@ class Pool(_JaxAdapter[PoolProblem]):
 class BiasGradient(_JaxAdapter[BiasGradientProblem]):
     problem_type = BiasGradientProblem
     directions = ("bwd_bias",)
+    extensions = (EMPTY,)
 
     def dialect(self, problem: BiasGradientProblem) -> Dialect:
         return Dialect(layouts={"y": packed(problem.y)})

@@ -1,6 +1,7 @@
 """LiteRT's interpreter on a one-operator model, with its kernel sets as algorithms."""
 
 import abc
+import dataclasses
 import importlib.metadata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,7 +25,7 @@ from nvlibs_test.backends.refusals import require_known, require_one_type
 from nvlibs_test.core.arrays import Array
 from nvlibs_test.core.backend import Algorithm, Kernel, Numerics, Requantization, Unsupported
 from nvlibs_test.core.element_types import FLOAT, INT8, INT32, UINT8, DType
-from nvlibs_test.core.problem import Problem
+from nvlibs_test.core.problem import EMPTY, Problem
 from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.ops.conv.transposed import TRANSPOSED
 from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
@@ -88,12 +89,11 @@ class _OperatorAdapter(Adapter[P]):
 
     def algorithms(self, problem: P) -> Sequence[Algorithm]:
         quantized = self._operator(problem).quantization is not None
-        return [
-            Algorithm(
-                name, Numerics(deterministic=True, requantization=rule if quantized else None)
-            )
-            for name, (_, rule) in _KERNEL_SETS.items()
-        ]
+        algorithms = []
+        for name, (_, rule) in _KERNEL_SETS.items():
+            numerics = Numerics(deterministic=True, requantization=rule if quantized else None)
+            algorithms.append(Algorithm(name, _with_policy(numerics, name, problem)))
+        return algorithms
 
     def prepare(self, problem: P, algorithm: Algorithm) -> Kernel:
         operator = self._operator(problem)
@@ -121,9 +121,20 @@ class _OperatorAdapter(Adapter[P]):
         return as_kernel(problem, with_constant_weights(problem, build))
 
 
+def _with_policy(numerics: Numerics, kernels: str, problem: Problem) -> Numerics:
+    """Adds what a set of kernels does with special values, if the case has any."""
+    conv = problem.conv if isinstance(problem, FusedConvProblem) else problem
+    if not isinstance(conv, ConvProblem) or not conv.stated_special:
+        return numerics
+    if kernels == "xnnpack":  # It sets the processor to flush them while it runs.
+        return dataclasses.replace(numerics, flushes_subnormals=True)
+    # These clamp every output to its activation's range, which at the widest is the finite floats.
+    return dataclasses.replace(numerics, saturates=True)
+
+
 class Conv(_OperatorAdapter[ConvProblem]):
     problem_type = ConvProblem
-    extensions = (TRANSPOSED,)
+    extensions = (TRANSPOSED, EMPTY)
     directions = ("fwd", "bwd_data", "bwd_filter")
 
     def _operator(self, problem: ConvProblem) -> _Operator:
@@ -134,7 +145,7 @@ class Conv(_OperatorAdapter[ConvProblem]):
 
 class FusedConv(_OperatorAdapter[FusedConvProblem]):
     problem_type = FusedConvProblem
-    extensions = (TRANSPOSED,)
+    extensions = (TRANSPOSED, EMPTY)
 
     def _operator(self, problem: FusedConvProblem) -> _Operator:
         _require_float32(problem.x.dtype)
@@ -144,7 +155,7 @@ class FusedConv(_OperatorAdapter[FusedConvProblem]):
 
 class QuantizedConv(_OperatorAdapter[QuantizedConvProblem]):
     problem_type = QuantizedConvProblem
-    extensions = (TRANSPOSED,)
+    extensions = (TRANSPOSED, EMPTY)
 
     def _operator(self, problem: QuantizedConvProblem) -> _Operator:
         _require_scheme(problem)
@@ -155,6 +166,7 @@ class QuantizedConv(_OperatorAdapter[QuantizedConvProblem]):
 class Pool(_OperatorAdapter[PoolProblem]):
     problem_type = PoolProblem
     directions = ("fwd", "bwd")
+    extensions = (EMPTY,)
 
     def _operator(self, problem: PoolProblem) -> _Operator:
         require_known(problem.mode, _POOLS)

@@ -2,6 +2,7 @@
 
 import os
 
+from nvlibs_test.core.problem import EMPTY
 from nvlibs_test.ops.conv.transposed import TRANSPOSED
 
 # The library reads this once, as it loads, and otherwise reports to Microsoft.
@@ -220,7 +221,7 @@ class _ConvolutionAdapter(_ModelAdapter[P]):
 
 class Conv(_ConvolutionAdapter[ConvProblem]):
     problem_type = ConvProblem
-    extensions = (TRANSPOSED,)
+    extensions = (TRANSPOSED, EMPTY)
     directions = ("fwd", "bwd_data", "bwd_filter")
 
     def _conv(self, problem: ConvProblem) -> ConvProblem:
@@ -229,7 +230,7 @@ class Conv(_ConvolutionAdapter[ConvProblem]):
 
 class FusedConv(_ConvolutionAdapter[FusedConvProblem]):
     problem_type = FusedConvProblem
-    extensions = (TRANSPOSED,)
+    extensions = (TRANSPOSED, EMPTY)
 
     def _conv(self, problem: FusedConvProblem) -> ConvProblem:
         return problem.conv
@@ -237,7 +238,7 @@ class FusedConv(_ConvolutionAdapter[FusedConvProblem]):
 
 class QuantizedConv(_ConvolutionAdapter[QuantizedConvProblem]):
     problem_type = QuantizedConvProblem
-    extensions = (TRANSPOSED,)
+    extensions = (TRANSPOSED, EMPTY)
 
     def algorithms(self, problem: QuantizedConvProblem) -> list[Algorithm]:
         algorithms = super().algorithms(problem)
@@ -260,6 +261,7 @@ class QuantizedConv(_ConvolutionAdapter[QuantizedConvProblem]):
 class Pool(_ModelAdapter[PoolProblem]):
     problem_type = PoolProblem
     directions = ("fwd", "bwd")
+    extensions = (EMPTY,)
 
     def dialect(self, problem: PoolProblem) -> Dialect:
         return onnx_model.pool_dialect(problem)
@@ -268,6 +270,7 @@ class Pool(_ModelAdapter[PoolProblem]):
 class AdaptivePool(_ModelAdapter[AdaptivePoolProblem]):
     problem_type = AdaptivePoolProblem
     directions = ("fwd", "bwd")
+    extensions = (EMPTY,)
 
     def dialect(self, problem: AdaptivePoolProblem) -> Dialect:
         return onnx_model.adaptive_pool_dialect(problem)

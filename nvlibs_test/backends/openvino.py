@@ -2,6 +2,7 @@
 
 import os
 
+from nvlibs_test.core.problem import EMPTY
 from nvlibs_test.ops.conv.transposed import TRANSPOSED
 
 # Importing the library otherwise sends a usage event.
@@ -48,6 +49,7 @@ _TYPES = {FLOAT: ov.Type.f32, HALF: ov.Type.f16, BFLOAT16: ov.Type.bf16}
 # A limit that the library states: an average that leaves padding out takes no pad as wide as its
 # window. Any other error on a valid model is a failure.
 _REFUSAL = "entirely in the padding area"
+_EMPTY_REFUSALS = ("Batch size is zero", "larger than the data shape after padding")
 _ADAPTIVE_POOLS = {
     # The CPU plugin has no int64 for the indices, which are made even if nothing reads them.
     "max": functools.partial(opset8.adaptive_max_pool, index_element_type="i32"),
@@ -118,7 +120,9 @@ class _Plugin:
             # The cause comes last, after the places in the source that passed it on.
             lines = [line for line in str(error).splitlines() if not line.startswith("Exception ")]
             cause = " ".join(filter(None, lines))
-            raise (Unsupported if _REFUSAL in cause else KernelError)(cause) from error
+            refusals = (_REFUSAL, *_EMPTY_REFUSALS) if problem.is_empty else (_REFUSAL,)
+            refused = any(refusal in cause for refusal in refusals)
+            raise (Unsupported if refused else KernelError)(cause) from error
 
         def run(operands: Mapping[str, Array]) -> Array:
             (source,) = operands.values()
@@ -153,7 +157,7 @@ class _ModelAdapter(Adapter[P]):
 
 class Conv(_ModelAdapter[ConvProblem]):
     problem_type = ConvProblem
-    extensions = (TRANSPOSED,)
+    extensions = (TRANSPOSED, EMPTY)
     directions = ("fwd", "bwd_data", "bwd_filter")
 
     def dialect(self, problem: ConvProblem) -> Dialect:
@@ -162,7 +166,7 @@ class Conv(_ModelAdapter[ConvProblem]):
 
 class FusedConv(_ModelAdapter[FusedConvProblem]):
     problem_type = FusedConvProblem
-    extensions = (TRANSPOSED,)
+    extensions = (TRANSPOSED, EMPTY)
 
     def dialect(self, problem: FusedConvProblem) -> Dialect:
         return onnx_model.conv_dialect(problem.conv)
@@ -170,7 +174,7 @@ class FusedConv(_ModelAdapter[FusedConvProblem]):
 
 class QuantizedConv(_ModelAdapter[QuantizedConvProblem]):
     problem_type = QuantizedConvProblem
-    extensions = (TRANSPOSED,)
+    extensions = (TRANSPOSED, EMPTY)
 
     def dialect(self, problem: QuantizedConvProblem) -> Dialect:
         return onnx_model.conv_dialect(problem.conv)
@@ -187,6 +191,7 @@ class QuantizedConv(_ModelAdapter[QuantizedConvProblem]):
 class Pool(_ModelAdapter[PoolProblem]):
     problem_type = PoolProblem
     directions = ("fwd", "bwd")
+    extensions = (EMPTY,)
 
     def dialect(self, problem: PoolProblem) -> Dialect:
         return onnx_model.pool_dialect(problem)
@@ -195,6 +200,7 @@ class Pool(_ModelAdapter[PoolProblem]):
 class AdaptivePool(_ModelAdapter[AdaptivePoolProblem]):
     problem_type = AdaptivePoolProblem
     directions = ("fwd", "bwd")
+    extensions = (EMPTY,)
 
     def dialect(self, problem: AdaptivePoolProblem) -> Dialect:
         dialect = onnx_model.adaptive_pool_dialect(problem)

@@ -22,7 +22,7 @@ from nvlibs_test.backends.refusals import require_known, require_one_type
 from nvlibs_test.core.arrays import Array
 from nvlibs_test.core.backend import Algorithm, Kernel, Numerics, Unsupported, WrongShape
 from nvlibs_test.core.element_types import DOUBLE, FLOAT
-from nvlibs_test.core.problem import Problem
+from nvlibs_test.core.problem import EMPTY, Problem
 from nvlibs_test.core.tensor import Layout, Tensor, shape_text
 from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
 from nvlibs_test.ops.conv.problem import ConvProblem
@@ -107,7 +107,7 @@ class _PaddleAdapter(Adapter[P]):
 
 class Conv(_PaddleAdapter[ConvProblem]):
     problem_type = ConvProblem
-    extensions = (TRANSPOSED,)
+    extensions = (TRANSPOSED, EMPTY)
     directions = ("fwd", "bwd_data", "bwd_filter")
 
     def dialect(self, problem: ConvProblem) -> Dialect:
@@ -123,7 +123,7 @@ class Conv(_PaddleAdapter[ConvProblem]):
 
 class FusedConv(_PaddleAdapter[FusedConvProblem]):
     problem_type = FusedConvProblem
-    extensions = (TRANSPOSED,)
+    extensions = (TRANSPOSED, EMPTY)
 
     def dialect(self, problem: FusedConvProblem) -> Dialect:
         return _conv_dialect(problem.conv)
@@ -140,6 +140,7 @@ class FusedConv(_PaddleAdapter[FusedConvProblem]):
 class Pool(_PaddleAdapter[PoolProblem]):
     problem_type = PoolProblem
     directions = ("fwd", "bwd")
+    extensions = (EMPTY,)
 
     def dialect(self, problem: PoolProblem) -> Dialect:
         dialect = _dialect(packed(problem.x))
@@ -164,6 +165,7 @@ class Pool(_PaddleAdapter[PoolProblem]):
 class AdaptivePool(_PaddleAdapter[AdaptivePoolProblem]):
     problem_type = AdaptivePoolProblem
     directions = ("fwd", "bwd")
+    extensions = (EMPTY,)
 
     def dialect(self, problem: AdaptivePoolProblem) -> Dialect:
         layout = "NCHW" if problem.mode in _PLANAR_ADAPTIVE_MODES else packed(problem.x)

@@ -122,7 +122,7 @@ class CheckEngine:
     def buffers(self, one: Pass, reused: bool = True) -> CallBuffers:
         tiny = any(isinstance(d, Uniform) and 0 < d.rms < _TINY_VALUES for _, d in one.data)
         with own_code():
-            judge = HOST if tiny else self.judge
+            judge = HOST if tiny or one.special else self.judge
             return CallBuffers(one, self.settings.seed, self.memory, judge, reused)
 
     def _prove_reference(self, operation: str) -> None:

@@ -25,13 +25,13 @@ class Judgement:
     def __init__(self, problem: Problem, criteria: Criteria) -> None:
         self.algorithm = algorithm = criteria.algorithm
         self._widening = Widening(problem, criteria)
-        self._may_widen = bool(algorithm.wider)
+        self._may_widen = bool(algorithm.wider) and not problem.is_empty
         self._keeps_upstreams_verdict = criteria.upstream
         self.pending = list(self._widening.kind.passes)
         self.fields: dict[str, Any] = {"numerics": algorithm.numerics.declared(), "wrong": {}}
         self._decided = False  # Whether a pass has judged the values conclusively.
         # The constant results that no conclusive pass has ruled out yet.
-        self._blanks = problem.blank_values
+        self._blanks = frozenset() if problem.is_empty else problem.blank_values
         self.mismatch: CheckFailed | None = None  # The failure of the first pass that failed.
         # A large error in a pass whose bound is too coarse to fail the row at once.
         self.gross_error: CheckFailed | None = None
@@ -43,8 +43,12 @@ class Judgement:
         # A rounding failure that Winograd or FFT would explain. It stands unless the exact pass
         # shows their noise too.
         self._unconfirmed: CheckFailed | None = None
+        self._bias: CheckFailed | None = None  # Errors within the bound that all fall to one side.
 
     def add(self, expected: ExpectedResult, current: Pass, result: Array) -> None:
+        if current.special:
+            self._add_special(expected, current, result)
+            return
         bound = current.bound
         measure = expected.measure(result, bound, self._blanks)
         missed = not (measure.distance <= bound.tolerance or measure.overflows)
@@ -56,7 +60,7 @@ class Judgement:
             if current.name == "rounding" and self._widen_for_rounding(expected, current, result):
                 bound = self._widening.kind.passes[0].bound
                 measure, missed = expected.measure(result, bound, self._blanks), False
-        if missed and bound.coarse and self.pending:  # Leave the decision to the later passes.
+        if missed and bound.coarse and self._ordinary_pending:  # Leave the decision to those.
             missed = False
             if not measure.distance <= _COARSE_LEEWAY * bound.tolerance:
                 self.gross_error = self._noted(
@@ -76,13 +80,35 @@ class Judgement:
         if not inconclusive:
             self._decided = True
             self._blanks = frozenset(v for v in self._blanks if not expected.rejects(bound, v))
-        elif current.name == "rounding" and all(later.bound.coarse for later in self.pending):
+            self._check_bias(expected, current, result)
+        elif current.name == "rounding" and all(p.bound.coarse for p in self._ordinary_pending):
             self.gross_error = self.gross_error or self._unusable(
                 expected, current, result, measure
             )
         if current.name != "exact" or "tolerance" not in self.fields:
             distance = max(measure.distance, self.fields.get("distance") or 0)
             self.fields |= {"distance": finite(distance), "tolerance": finite(bound.tolerance)}
+
+    @property
+    def _ordinary_pending(self) -> list[Pass]:
+        return [later for later in self.pending if not later.special]
+
+    def _add_special(self, expected: ExpectedResult, current: Pass, result: Array) -> None:
+        measure = expected.measure(result, current.bound)
+        if measure.distance <= current.bound.tolerance or measure.overflows:
+            return
+        mismatch = describe_mismatch(current, expected, result, current.bound)
+        self.mismatch = self.mismatch or mismatch
+        self._noted(current.name, mismatch)
+        self.fields["exact" if current.name == "exact" else "rounding"] = "failed"
+
+    def _check_bias(self, expected: ExpectedResult, current: Pass, result: Array) -> None:
+        """A hidden engine is spared, as it may be of a wider kind and still meet this bound."""
+        if self._may_widen or not getattr(current.bound, "unbiased", False):
+            return
+        lean = expected.lean(result)
+        if lean and lean.size > lean.threshold:
+            self._bias = CheckFailed("rounding_bias", lean.describe(current.problem.result_name))
 
     @property
     def likely_cause(self) -> str | None:
@@ -100,7 +126,7 @@ class Judgement:
 
     def failure(self) -> CheckFailed | None:
         """Why the values are wrong, once every pass has run."""
-        if not self.mismatch and (late := self._unconfirmed or self.gross_error):
+        if not self.mismatch and (late := self._unconfirmed or self.gross_error or self._bias):
             self.fields["rounding"] = "failed"
             return late
         return self.mismatch

@@ -26,7 +26,7 @@ def describe_mismatch(
     with np.errstate(all="ignore"):
         for box, values, distances in expected.compared(result, bound):
             mismatch.add(box, result[box], values, distances)
-    return mismatch.failure(one.name, one.about)
+    return mismatch.failure(one.name, one.about, one.special)
 
 
 class _Mismatch:
@@ -67,7 +67,7 @@ class _Mismatch:
             self._worst.append((float(sizes[i]), index, float(found[i]), float(wanted[i])))
         self._worst = sorted(self._worst, key=lambda w: (-w[0], w[1]))[:WORST_SHOWN]
 
-    def failure(self, check: str, about: str) -> CheckFailed:
+    def failure(self, check: str, about: str, special: bool) -> CheckFailed:
         """`check` names the pass, unless poison shows a more specific cause."""
         name, total = self._problem.result_name, self._problem.result.size
         distance = self._worst[0][0]
@@ -81,6 +81,12 @@ class _Mismatch:
             )
             if self._problem.result.dtype == E4M3:
                 reason += "; in E4M3 a stray read or an early overflow gives the same NaN"
+        elif special:
+            _, _, found, wanted = self._worst[0]
+            reason = (
+                f"{self._count} of {total} elements of {name} are wrong {about},"
+                f" such as {found:g} for {wanted:g}"
+            )
         elif self._nans:
             check = "stray_read"
             reason = (

@@ -13,6 +13,8 @@ _MAX_MULTIPLY_ADDS = 1 << 24  # A larger case would take too long to try.
 def what_would_pass(item: Item) -> str | None:
     """Describes a result that took no arithmetic and would meet the item's checks, if one would."""
     problem = item.problem
+    if problem.is_empty:  # Such a case asks for no arithmetic.
+        return None
     # Under upstream's rule, zeros are always at a distance below 1.
     if item.tolerance is not None and item.tolerance >= 1:
         return describe_blank([0])

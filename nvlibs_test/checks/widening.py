@@ -14,6 +14,7 @@ from nvlibs_test.core.element_types import FLOAT
 from nvlibs_test.core.problem import Problem
 from nvlibs_test.numerics.bounds import COARSE
 from nvlibs_test.numerics.compare import ExpectedResult, Measure
+from nvlibs_test.numerics.empty import empty_pass
 from nvlibs_test.numerics.passes import Criteria, Pass
 from nvlibs_test.numerics.residual import Residual
 from nvlibs_test.ops.registry import operation_of
@@ -65,7 +66,7 @@ class Widening:
         if not _looks_like_noise(expected, failed, result, measure):
             return False
         for kind in self._remaining_kinds():
-            rounding, *exact = kind.passes
+            rounding, *exact = (one for one in kind.passes if not one.special)
             noise = min(rounding.bound.tolerance, COARSE if exact else _UNCHECKED) * measure.peak
             if kind.numerics.transform and failed not in kind.passes and measure.distance < noise:
                 self.kind = kind
@@ -81,6 +82,8 @@ class Widening:
         return map(self._kind_of, order[order.index(self.kind.numerics) :])
 
     def _kind_of(self, numerics: Numerics) -> Kind:
+        if self._problem.is_empty:
+            return Kind(numerics, [empty_pass(self._problem)])
         algorithm = dataclasses.replace(self._algorithm, numerics=numerics)
         criteria = dataclasses.replace(self._criteria, algorithm=algorithm)
         return Kind(numerics, operation_of(self._problem).passes(self._problem, criteria))

@@ -51,6 +51,13 @@ class Numerics:
     deterministic: bool = False  # Two runs give the same bits.
     # How a quantized sum becomes an output: see docs/operations.md. None allows one step of error.
     requantization: Requantization | None = None
+    truncates_result: bool = False  # The final store rounds towards zero.
+    # Where it departs from IEEE arithmetic on special values: see docs/special-values.md.
+    spreads_nan: bool = False  # NaN or infinity may reach elements whose sums hold none.
+    activation_drops_nan: bool = False  # A clamp turns NaN into one of its limits.
+    saturates: bool = False  # It stores the largest finite number in place of infinity.
+    flushes_subnormals: bool = False  # Subnormal operands, sums or results may become zero.
+    rounds_before_alpha: bool = False  # The sum passes through the result's type, and is scaled.
 
     def __post_init__(self) -> None:
         for name, kind in (

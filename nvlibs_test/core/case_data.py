@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 NonFinite: TypeAlias = Literal["FINITE_ONLY", "INFINITIES", "INFINITIES_AND_NAN"]
+SpecialData: TypeAlias = Literal["ORDINARY_DATA", "ZERO_SLICES", "SUBNORMALS", "OVERFLOW"]
 
 _SPECIAL_VALUES: dict[NonFinite, tuple[float, ...]] = {
     "FINITE_ONLY": (),

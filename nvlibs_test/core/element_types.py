@@ -37,6 +37,10 @@ class Format:
         """Every integer up to this is representable."""
         return 1 / self.unit
 
+    @property
+    def smallest_normal(self) -> float:
+        return self.tiny / (2 * self.unit)
+
     def holds(self, other: "Format") -> bool:
         """Whether converting from `other` loses nothing."""
         return self.unit <= other.unit and self.tiny <= other.tiny

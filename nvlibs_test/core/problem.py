@@ -8,6 +8,7 @@ from nvlibs_test.core.case_data import NonFinite
 from nvlibs_test.core.element_types import is_fp8
 from nvlibs_test.core.tensor import Tensor
 
+EMPTY = "empty"  # In `Problem.extensions`, for a problem with a tensor of no elements.
 _SPATIAL_AXIS_NAMES = ("depth", "row", "column")
 
 
@@ -52,13 +53,18 @@ class Problem(abc.ABC):
         return {**self.operands, self.result_name: self.result}
 
     @property
+    def is_empty(self) -> bool:
+        """Whether a tensor has no elements. `numerics/empty.py` then gives the only pass."""
+        return not all(tensor.size for tensor in self.tensors.values())
+
+    @property
     def extensions(self) -> frozenset[str]:
         """The features in it that a back end gets only if it lists them in its own `extensions`.
 
         A kernel that was written without one in mind would compute something else, and fail.
         """
         has_fp8 = any(is_fp8(tensor.dtype) for tensor in self.tensors.values())
-        return frozenset({"fp8"} if has_fp8 else ())
+        return frozenset(name for name, has in (("fp8", has_fp8), (EMPTY, self.is_empty)) if has)
 
     @property
     def alignment(self) -> int:

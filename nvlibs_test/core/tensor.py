@@ -81,6 +81,8 @@ class Tensor:
     @cached_property
     def span(self) -> int:
         """Elements from the first to the last, gaps included."""
+        if not self.size:
+            return 0
         return 1 + sum((size - 1) * stride for size, stride in zip(self.shape, self.strides))
 
     @property
@@ -127,7 +129,7 @@ def packed_strides(shape: Shape, layout: Layout) -> Shape:
     step = 1
     for axis in reversed(order):
         strides[axis] = step
-        step *= shape[axis]
+        step *= max(1, shape[axis])
     return tuple(strides)
 
 
@@ -145,8 +147,13 @@ def check_shape(shape: Sequence[int], role: str) -> None:
             f" (N, C and 1 to {MAX_SPATIAL_AXES} spatial axes)",
             field,
         )
-    if min(shape) < 1:
-        raise InvalidProblem(f"the {role}'s dimensions must be positive: {list(shape)}", field)
+    # An output's shape follows from the geometry, whose own rules say when it may be empty.
+    may_be_zero = {"filter": 0, "output": len(shape)}.get(role, 1)
+    if min(shape) < 0 or 0 in shape[may_be_zero:]:
+        batch = ", though the batch may be 0" if may_be_zero else ""
+        raise InvalidProblem(
+            f"the {role}'s dimensions must be positive{batch}: {list(shape)}", field
+        )
 
 
 def _check_vectors(shape: Shape, dtype: DType, role: str) -> None:
@@ -177,7 +184,7 @@ def _check_strides(shape: Shape, strides: Shape, role: str) -> None:
     for stride, size in axes:
         nested = nested and stride > reach
         reach += stride * (size - 1)
-    if nested:
+    if nested or 0 in shape:
         return
     subject = f"the {role}'s strides {list(strides)}"
     count = math.prod(shape)

@@ -1,5 +1,6 @@
 """How far an honest sum of products may lie from its true value. docs/checks.md derives it."""
 
+import dataclasses
 import math
 from dataclasses import dataclass
 
@@ -13,6 +14,9 @@ COARSE = 0.1  # A bound that allows this share of the typical result proves litt
 EXACT_DEVIATIONS = 12
 # A partial sum is assumed to stay within this many standard deviations of its mean.
 _DEVIATIONS = 8
+# Multiples of one weight can all round the same way, so a shorter sum may be biased and honest.
+_FEWEST_UNBIASED_TERMS = 9
+_NEGLIGIBLE = 1 / 8  # Beside the rounding of the result, as a share of its unit roundoff.
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,7 @@ class DerivedBound:
     scale: float
     coarse: bool
     largest: float  # An honest kernel may overflow on a result of this magnitude.
+    unbiased: bool = False  # Whether honest errors fall on both sides of the true value alike.
 
     def distances(self, found: Array, block: Block) -> Array:
         found -= block.values
@@ -52,6 +57,22 @@ class ExactBound:
 
 
 @dataclass(frozen=True)
+class EqualBound:
+    """distance = |found - expected|, where an infinity equals itself and a NaN any NaN."""
+
+    tolerance: float = 0.0
+    coarse: bool = False
+
+    def distances(self, found: Array, block: Block) -> Array:
+        xp, values = module_of(found), block.values
+        same = (found == values) | (xp.isnan(found) & xp.isnan(values))
+        return xp.where(same, 0, abs(found - values))
+
+    def overflows(self, peak: float) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
 class Summation:
     """How an algorithm forms alpha * (a sum of `terms` products) + beta * old."""
 
@@ -63,6 +84,24 @@ class Summation:
     truncates: bool = False
     gain: float | None = None  # How much a transform amplifies errors; None for a direct sum.
     rounds_before_scaling: bool = False
+    truncates_result: bool = False
+    without_tensor_cores: bool = False  # The case forbids them, so no sum truncates undeclared.
+
+    def flushing(self) -> "Summation":
+        """The same, where a subnormal operand, sum or result may become zero."""
+
+        def flushed(format: Format) -> Format:
+            return dataclasses.replace(format, tiny=format.smallest_normal)
+
+        # For operands that are not narrowed, this is a narrowing that loses no precision.
+        narrowed = self.narrowed or dataclasses.replace(self.operands, unit=0.0)
+        tiny = max(f.smallest_normal for f in (self.operands, self.narrowed) if f)
+        return dataclasses.replace(
+            self,
+            narrowed=dataclasses.replace(narrowed, tiny=tiny),
+            accumulator=flushed(self.accumulator),
+            output=flushed(self.output),
+        )
 
     def relative_error(self, drift: float = 0, skew: float = 0) -> float:
         """The allowed error of the sum, as a share of its magnitude plus its spread.
@@ -104,7 +143,20 @@ class Summation:
         largest = min(self.output.largest, self.accumulator.largest)
         if not self._fits(data, n * skew * product, spread):
             largest = 0.0
-        return DerivedBound(tolerance, absolute / tolerance, coarse, largest)
+        # Other data, or results that underflow, may round alike in every element.
+        varied = data == Uniform(-1, 1) and result * self.output.unit > self.output.tiny
+        unbiased = varied and n >= _FEWEST_UNBIASED_TERMS and self._rounds_to_nearest(alpha, beta)
+        return DerivedBound(tolerance, absolute / tolerance, coarse, largest, unbiased)
+
+    def _rounds_to_nearest(self, alpha: float, beta: float) -> bool:
+        """Whether nothing that the algorithm may do would move all its results the same way."""
+        # A factor that is rounded to the result's type makes every element too large or too small.
+        mantissas = (math.frexp(factor)[0] / self.output.unit for factor in (alpha, beta))
+        if self.truncates_result or not all(mantissa.is_integer() for mantissa in mantissas):
+            return False
+        if self.without_tensor_cores and not (self.narrowed or self.gain):
+            return True
+        return self.relative_error() <= _NEGLIGIBLE * self.output.unit
 
     def _fits(self, data: Uniform, mean: float, spread: float) -> bool:
         """Whether everything on the way to the scaled result stays finite."""

@@ -11,11 +11,13 @@ from nvlibs_test.core.element_types import DType, is_fp8
 from nvlibs_test.numerics.fp8 import unrounded
 from nvlibs_test.numerics.passes import Block, Bound, Pass
 from nvlibs_test.numerics.residual import Residual
+from nvlibs_test.numerics.rounding_bias import FEWEST_ELEMENTS, Lean
 
 # The expected values of a larger result are computed afresh for each run, block by block.
 MAX_KEPT_ELEMENTS = {"host": 1 << 24, "device": 1 << 27}
 # Elements compared at once: few on the host, to stay in cache; many on a device, to save launches.
 _COMPARED_AT_ONCE = {"host": 1 << 15, "device": 1 << 27}
+_DEVICE_SHAPES_PER_LEAN = 7
 
 
 class Measure(NamedTuple):
@@ -40,6 +42,7 @@ class ExpectedResult:
         self._kept: list[Block] | None = None
         self._peak: float | None = None
         self._rejected: set[tuple[Bound, float]] = set()
+        self._last_block: Block | None = None
         self.reference_seconds = 0.0
 
     def measure(self, result: Array, bound: Bound, constants: Collection[float] = ()) -> Measure:
@@ -67,6 +70,15 @@ class ExpectedResult:
     def rejects(self, bound: Bound, constant: float) -> bool:
         """Whether `measure` has found that a result filled with `constant` would miss `bound`."""
         return (bound, constant) in self._rejected
+
+    def lean(self, result: Array) -> Lean | None:
+        """To which side the errors fall, after `measure`. None if this result is not sampled."""
+        if self._last_block is None or result.size < FEWEST_ELEMENTS:
+            return None
+        # On a device it takes two copies to the host, so only some shapes get it.
+        if module_of(result) is not np and sum(result.shape) % _DEVICE_SHAPES_PER_LEAN:
+            return None
+        return Lean.of(result, self._last_block)
 
     def residual(self, result: Array, bound: Bound) -> Residual:
         residual = Residual(unit=self._peak or 1.0)
@@ -97,6 +109,7 @@ class ExpectedResult:
         start = time.perf_counter()
         for block in self._pass.expected(self._pass.problem, self.arrays):
             self.reference_seconds += time.perf_counter() - start
+            self._last_block = block
             yield block
             start = time.perf_counter()
 

@@ -1,5 +1,6 @@
 """Random data that depends on the seed and the shapes alone, never on layout or device."""
 
+import abc
 import hashlib
 import math
 from collections.abc import Iterable
@@ -148,6 +149,20 @@ class Lattice:
         return mask
 
 
+@dataclass(frozen=True)
+class Edited(abc.ABC):
+    """The draws of `plain`, which a subclass changes once the whole tensor is filled."""
+
+    plain: Distribution
+
+    def draw(self, rng: np.random.Generator, count: int, dtype: DType) -> Array:
+        return self.plain.draw(rng, count, dtype)
+
+    @abc.abstractmethod
+    def edit(self, target: Array, rng: np.random.Generator) -> None:
+        """`target` is on the host, and indexed N, C, spatial."""
+
+
 def _random_integers(rng: np.random.Generator, count: int, width: int) -> Array:
     """Random signed integers of `width` bytes each."""
     return rng.bit_generator.random_raw(-(-count * width // 8)).view(f"i{width}")[:count]
@@ -173,3 +188,5 @@ def fill(target: Array, distribution: Distribution, rng: np.random.Generator) ->
         for end in (0, -1):
             channels = target[(end, slice(None), *(end,) * (target.ndim - 2))]
             channels[channels == 0] = 1
+    if isinstance(distribution, Edited):
+        distribution.edit(target, rng)

@@ -75,6 +75,8 @@ class Pass:
     # A quicker way to know that a result equals the expected values. It takes the problem, the
     # first contents, the result and a random generator. False leaves the question open.
     confirms: Callable[[Any, Mapping[str, Array], Array, Any], bool] | None = None
+    # Whether it is on special values. It can fail a row, but does not replace an ordinary pass.
+    special: bool = False
 
     def shares_data_with(self, other: "Pass") -> bool:
         """Whether the two differ in their bounds at most, so that one reference serves both."""

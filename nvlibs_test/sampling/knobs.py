@@ -42,6 +42,7 @@ _COMMON = {
     **dict.fromkeys(("offset", "filter offset", "output offset"), Knob(0, is_peripheral=True)),
     "alpha": Knob(1.0, is_peripheral=True),
     "beta": Knob(0.0, is_peripheral=True),
+    "data": Knob("FINITE_ONLY", halfway={"INFINITIES_AND_NAN": "INFINITIES"}),
     # The knobs of a sliding window.
     **dict.fromkeys(("taps", "outputs"), SIZE),
     **dict.fromkeys(("stride", "dilation"), Knob(1)),
@@ -140,14 +141,16 @@ def filter_of(knobs: Knobs, shape: Shape, dtype: DType, default: Layout) -> Tens
 
 def output_of(knobs: Knobs, default: Tensor) -> Tensor:
     layout = knobs.of("output layout") or default.layout
-    tensor = _tensor(default.shape, default.dtype, layout, knobs)
+    tensor = _tensor(default.shape, default.dtype, layout, knobs, "output")
     return tensor.at_offset(knobs.of("output offset"), "output")
 
 
-def _tensor(shape: Shape, dtype: DType, layout: Layout | Gaps, knobs: Knobs) -> Tensor:
+def _tensor(
+    shape: Shape, dtype: DType, layout: Layout | Gaps, knobs: Knobs, role: str = "input"
+) -> Tensor:
     if isinstance(layout, Gaps):
-        return Tensor.build(shape, dtype, layout.strides(shape, knobs.axes()))
-    return Tensor.build(shape, dtype, layout)
+        return Tensor.build(shape, dtype, layout.strides(shape, knobs.axes()), role)
+    return Tensor.build(shape, dtype, layout, role)
 
 
 def unless(value: Any, default: Any) -> Any:

@@ -19,6 +19,7 @@ GROUPS = (
     "epilogues",
     "quantization",
     "transposed",
+    "values",
 )
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from nvlibs_test.backends.cudnn.datatypes import SIXTEEN_BIT
+from nvlibs_test.backends.hidden_engine import without_strict_nan
 from nvlibs_test.core.backend import Numerics, Precision, Transform
 from nvlibs_test.core.element_types import DOUBLE, FLOAT, is_integer
 from nvlibs_test.ops.conv.problem import ConvProblem
@@ -101,4 +102,5 @@ def numerics(problem: ConvProblem, traits: Traits) -> Numerics:
         transform = "winograd_6x6" if max(problem.w.shape[2:]) <= 3 else "winograd_13x13"
         # Its stages are separate kernels, which pass tiles on in the tensors' own type.
         inputs = inputs or SIXTEEN_BIT.get(dtype)
-    return Numerics(inputs, partial_sums, tensor_cores, transform, not traits.atomics)
+    declared = Numerics(inputs, partial_sums, tensor_cores, transform, not traits.atomics)
+    return without_strict_nan(declared, problem)  # The legacy API shows no engine's notes.

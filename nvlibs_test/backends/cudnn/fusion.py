@@ -14,7 +14,6 @@ from nvlibs_test.core.tensor import Tensor, inherited_layout
 from nvlibs_test.ops.fused_conv.problem import Activation, ConvWithEpilogue, bias_tensor
 
 ACTIVATIONS = {"RELU": 1, "NO_ACTIVATION": 5}  # cuDNN calls the second IDENTITY.
-_NOT_PROPAGATE_NAN = 0
 _IDENTITY_ALGORITHM = "CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM"
 ZERO_BIAS = "zero_bias"
 
@@ -23,7 +22,9 @@ class FusedConvolution(Convolution):
     """The call has no queries of its own: it takes the forward algorithms and their workspaces."""
 
     def __init__(self, device: Device, problem: ConvWithEpilogue) -> None:
-        self._activation = activation_descriptor(device.library, problem.activation)
+        self._activation = activation_descriptor(
+            device.library, problem.activation, problem.conv.non_finite != "FINITE_ONLY"
+        )
         super().__init__(device, problem.conv)
         self._identity = problem.activation == "NO_ACTIVATION"
         bias = bias_layout(problem)
@@ -56,12 +57,14 @@ def has_epilogue(problem: ConvWithEpilogue) -> bool:
     return problem.bias is not None or problem.activation != "NO_ACTIVATION"
 
 
-def activation_descriptor(library: Library, activation: Activation) -> Handle:
+def activation_descriptor(
+    library: Library, activation: Activation, propagates_nan: bool = False
+) -> Handle:
     if activation not in ACTIVATIONS:
         raise Unsupported(f"cuDNN's fused call has no {activation}")
     handle = library.create("cudnnCreateActivationDescriptor")
     mode = ACTIVATIONS[activation]
-    library.call("cudnnSetActivationDescriptor", handle, mode, _NOT_PROPAGATE_NAN, 0)
+    library.call("cudnnSetActivationDescriptor", handle, mode, int(propagates_nan), 0)
     return handle
 
 

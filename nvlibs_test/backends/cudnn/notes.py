@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from nvlibs_test.backends.cudnn.datatypes import SIXTEEN_BIT
+from nvlibs_test.backends.hidden_engine import without_strict_nan
 from nvlibs_test.core.backend import Numerics, Precision, Transform
 from nvlibs_test.core.element_types import DOUBLE, FLOAT, is_fp8, is_integer
 from nvlibs_test.ops.conv.problem import ConvProblem
@@ -64,4 +65,5 @@ def numerics(problem: ConvProblem, notes: Collection[str]) -> Numerics:
         transform = next((tile for note, tile in _TILES.items() if note in notes), "winograd_4x4")
         if transform != "winograd_4x4":  # Not fused: tiles pass between kernels in `narrow`.
             inputs = inputs or narrow
-    return Numerics(inputs, partial_sums, tensor_cores, transform, deterministic)
+    declared = Numerics(inputs, partial_sums, tensor_cores, transform, deterministic)
+    return declared if "STRICT_NAN_PROP" in notes else without_strict_nan(declared, problem)

@@ -21,7 +21,7 @@ def repack(problem: P, dialect: Dialect) -> Step[P]:
     require_no_vectors(problem, dialect)
     before = problem.tensors
     changes = {
-        name: Tensor.build(tensor.shape, tensor.dtype, dialect.layouts[name])
+        name: Tensor.build(tensor.shape, tensor.dtype, dialect.layouts[name], "output")
         for name, tensor in before.items()
         if dialect.layouts.get(name, tensor.layout) != tensor.layout
     }

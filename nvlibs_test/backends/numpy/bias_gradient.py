@@ -4,6 +4,7 @@ from nvlibs_test.backends.adapter import Adapter
 from nvlibs_test.backends.lowering.store import store
 from nvlibs_test.core.arrays import convert
 from nvlibs_test.core.backend import Algorithm, Kernel, Numerics
+from nvlibs_test.core.problem import EMPTY
 from nvlibs_test.ops.bias_gradient.call import BiasGradientCall
 from nvlibs_test.ops.bias_gradient.problem import BiasGradientProblem
 
@@ -11,6 +12,7 @@ from nvlibs_test.ops.bias_gradient.problem import BiasGradientProblem
 class BiasGradient(Adapter[BiasGradientProblem]):
     problem_type = BiasGradientProblem
     directions = ("bwd_bias",)
+    extensions = (EMPTY,)
 
     def algorithms(self, problem: BiasGradientProblem) -> list[Algorithm]:
         return [Algorithm("sum", Numerics(deterministic=True))]

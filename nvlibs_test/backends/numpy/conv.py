@@ -15,6 +15,7 @@ from nvlibs_test.core.arrays import Array, convert, module_of
 from nvlibs_test.core.backend import Algorithm, Kernel, Numerics, Transform, Unsupported
 from nvlibs_test.core.element_types import DOUBLE, FLOAT, HALF, DType
 from nvlibs_test.core.emulation import padded, padded_shape, unpadded
+from nvlibs_test.core.problem import EMPTY
 from nvlibs_test.ops.conv.call import ConvCall
 from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.ops.conv.transposed import TRANSPOSED
@@ -29,7 +30,7 @@ _WINOGRAD: dict[Transform, int] = {"winograd_4x4": 4, "winograd_6x6": 6}
 
 class Conv(Adapter[ConvProblem]):
     problem_type = ConvProblem
-    extensions = (TRANSPOSED, "fp8")
+    extensions = (TRANSPOSED, "fp8", EMPTY)
     directions = ("fwd", "bwd_data", "bwd_filter")
 
     def algorithms(self, problem: ConvProblem) -> Sequence[Algorithm]:
@@ -59,7 +60,7 @@ class Conv(Adapter[ConvProblem]):
 
 class FusedConv(Adapter[FusedConvProblem]):
     problem_type = FusedConvProblem
-    extensions = (TRANSPOSED, "fp8")
+    extensions = (TRANSPOSED, "fp8", EMPTY)
 
     def algorithms(self, problem: FusedConvProblem) -> Sequence[Algorithm]:
         require_known(problem.activation, ACTIVATION_RANGES)

@@ -16,6 +16,7 @@ from nvlibs_test.backends.refusals import require_known
 from nvlibs_test.core.arrays import Array, boxes, convert, module_of
 from nvlibs_test.core.backend import Algorithm, Kernel, Numerics
 from nvlibs_test.core.element_types import DOUBLE, FLOAT
+from nvlibs_test.core.problem import EMPTY
 from nvlibs_test.core.window import Axis
 from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
 from nvlibs_test.ops.pool.call import PoolCall
@@ -33,6 +34,7 @@ class _Line(NamedTuple):
 class Pool(Adapter[PoolProblem]):
     problem_type = PoolProblem
     directions = ("fwd", "bwd")
+    extensions = (EMPTY,)
 
     def algorithms(self, problem: PoolProblem) -> list[Algorithm]:
         return _algorithms(problem)
@@ -44,6 +46,7 @@ class Pool(Adapter[PoolProblem]):
 class AdaptivePool(Adapter[AdaptivePoolProblem]):
     problem_type = AdaptivePoolProblem
     directions = ("fwd", "bwd")
+    extensions = (EMPTY,)
 
     def algorithms(self, problem: AdaptivePoolProblem) -> list[Algorithm]:
         return _algorithms(problem)
@@ -63,6 +66,9 @@ def _algorithms(problem: Pooling) -> list[Algorithm]:
 def _run(lines: list[_Line], call: PoolCall) -> None:
     p, mode = call.problem, _MODES[call.problem.mode]
     working = DOUBLE if p.x.dtype == DOUBLE else FLOAT
+    if p.is_empty:  # No window reads any input, so a gradient is zero.
+        store(call.result, module_of(call.x).zeros(p.result.shape, working))
+        return
     plane = max(p.x.size, p.y.size) // (p.x.shape[0] * p.x.shape[1])
     for planes in boxes(p.x.shape[:2], _SLICE_ELEMENTS // plane):
         x = _spatial_first(convert(call.x[planes], working))

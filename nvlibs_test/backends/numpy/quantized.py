@@ -15,6 +15,7 @@ from nvlibs_test.backends.refusals import require_known
 from nvlibs_test.core.arrays import Array, from_vectors, module_of, to_vectors
 from nvlibs_test.core.backend import Algorithm, Kernel, Numerics, Requantization
 from nvlibs_test.core.element_types import DOUBLE, FLOAT, INT32
+from nvlibs_test.core.problem import EMPTY
 from nvlibs_test.ops.conv.call import ConvCall
 from nvlibs_test.ops.conv.transposed import TRANSPOSED
 from nvlibs_test.ops.fused_conv.problem import ACTIVATION_RANGES
@@ -24,7 +25,7 @@ from nvlibs_test.ops.quantized_conv.problem import Quantization, QuantizedConvPr
 
 class QuantizedConv(Adapter[QuantizedConvProblem]):
     problem_type = QuantizedConvProblem
-    extensions = (TRANSPOSED,)
+    extensions = (TRANSPOSED, EMPTY)
 
     def algorithms(self, problem: QuantizedConvProblem) -> list[Algorithm]:
         """One for each kind of rounding, named after it."""

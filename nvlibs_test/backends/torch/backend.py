@@ -1,5 +1,6 @@
 """The adapters of the `torch` back end, and what torch's errors mean."""
 
+import re
 from typing import Any
 
 import torch
@@ -12,6 +13,10 @@ from nvlibs_test.backends.torch.quantized import QuantizedConv
 from nvlibs_test.backends.torch.tensors import Device
 from nvlibs_test.core.backend import Algorithm, DeviceLost, Kernel, Unavailable, Unsupported
 from nvlibs_test.core.problem import Problem
+
+_NO_EMPTY_OUTPUT = re.compile(
+    "Output size is too small|Invalid computed output size|smaller than kernel size"
+)
 
 
 class TorchBackend(AdapterBackend):
@@ -56,6 +61,8 @@ class TorchBackend(AdapterBackend):
             except RuntimeError as error:
                 if "CUDA error" in str(error):
                     raise DeviceLost(str(error)) from error
+                if problem.is_empty and _NO_EMPTY_OUTPUT.search(str(error)):
+                    raise Unsupported(str(error)) from error
                 raise
 
         return run

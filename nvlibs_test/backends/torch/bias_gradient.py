@@ -7,6 +7,7 @@ from nvlibs_test.backends.lowering.dialect import Dialect
 from nvlibs_test.backends.torch.tensors import Device
 from nvlibs_test.core.arrays import Array
 from nvlibs_test.core.backend import Algorithm, Kernel, Numerics, Unsupported
+from nvlibs_test.core.problem import EMPTY
 from nvlibs_test.ops.bias_gradient.call import BiasGradientCall
 from nvlibs_test.ops.bias_gradient.problem import BiasGradientProblem, usual_sum_type
 
@@ -14,6 +15,7 @@ from nvlibs_test.ops.bias_gradient.problem import BiasGradientProblem, usual_sum
 class BiasGradient(Adapter[BiasGradientProblem]):
     problem_type = BiasGradientProblem
     directions = ("bwd_bias",)
+    extensions = (EMPTY,)
 
     def __init__(self, device: Device) -> None:
         self._device = device

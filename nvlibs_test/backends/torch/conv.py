@@ -17,6 +17,7 @@ from nvlibs_test.core.arrays import Array
 from nvlibs_test.core.backend import Algorithm, Kernel, Numerics, check_shape
 from nvlibs_test.core.element_types import BFLOAT16, FLOAT, HALF, DType
 from nvlibs_test.core.emulation import ALPHA_BETA
+from nvlibs_test.core.problem import EMPTY
 from nvlibs_test.ops.conv.call import ConvCall
 from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.ops.conv.transposed import TRANSPOSED
@@ -43,7 +44,7 @@ _TRANSPOSED_DIALECT = Dialect("symmetric", wide_output_padding=True)
 
 class Conv(Adapter[ConvProblem]):
     problem_type = ConvProblem
-    extensions = (TRANSPOSED,)
+    extensions = (TRANSPOSED, EMPTY)
     directions = ("fwd", *_GRADIENTS)
 
     def __init__(self, device: Device) -> None:
@@ -76,7 +77,7 @@ class FusedConv(Adapter[FusedConvProblem]):
     """Eager mode fuses the bias only. torch.compile calls oneDNN with the activation too."""
 
     problem_type = FusedConvProblem
-    extensions = (TRANSPOSED,)
+    extensions = (TRANSPOSED, EMPTY)
 
     def __init__(self, device: Device) -> None:
         self._device, self._conv = device, Conv(device)

@@ -12,6 +12,7 @@ from nvlibs_test.backends.refusals import require_known
 from nvlibs_test.backends.torch.tensors import Device
 from nvlibs_test.core.arrays import Array
 from nvlibs_test.core.backend import Algorithm, Kernel, Numerics, Unsupported, check_shape
+from nvlibs_test.core.problem import EMPTY
 from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
 from nvlibs_test.ops.pool.call import PoolCall
 from nvlibs_test.ops.pool.problem import Pooling, PoolProblem
@@ -28,6 +29,7 @@ _OPTIONS: dict[str, Callable[[PoolProblem], dict[str, Any]]] = {
 class Pool(Adapter[PoolProblem]):
     problem_type = PoolProblem
     directions = ("fwd", "bwd")
+    extensions = (EMPTY,)
 
     def __init__(self, device: Device) -> None:
         self._device = device
@@ -58,6 +60,7 @@ class Pool(Adapter[PoolProblem]):
 class AdaptivePool(Adapter[AdaptivePoolProblem]):
     problem_type = AdaptivePoolProblem
     directions = ("fwd", "bwd")
+    extensions = (EMPTY,)
 
     def __init__(self, device: Device) -> None:
         self._device = device

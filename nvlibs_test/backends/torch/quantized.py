@@ -14,6 +14,7 @@ from nvlibs_test.backends.torch.tensors import Device
 from nvlibs_test.core.arrays import Array
 from nvlibs_test.core.backend import Algorithm, Kernel, Numerics, Unsupported
 from nvlibs_test.core.element_types import FLOAT, INT8, UINT8
+from nvlibs_test.core.problem import EMPTY
 from nvlibs_test.ops.conv.transposed import TRANSPOSED
 from nvlibs_test.ops.quantized_conv.call import QuantizedConvCall
 from nvlibs_test.ops.quantized_conv.problem import Quantization, QuantizedConvProblem
@@ -27,7 +28,7 @@ _SUFFIXES = {"NO_ACTIVATION": "", "RELU": "_relu"}
 
 class QuantizedConv(Adapter[QuantizedConvProblem]):
     problem_type = QuantizedConvProblem
-    extensions = (TRANSPOSED,)
+    extensions = (TRANSPOSED, EMPTY)
 
     def __init__(self, device: Device) -> None:
         self._device = device

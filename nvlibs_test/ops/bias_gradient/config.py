@@ -23,9 +23,12 @@ def read(config: Config) -> list[BiasGradientProblem]:
             "all_algos",
         )
     p = conv.read_forward(config)
-    return [
-        BiasGradientProblem.build(p.y, alpha=p.alpha, beta=p.beta, compute_dtype=p.compute_dtype)
-    ]
+    if p.special_data != "ORDINARY_DATA":
+        raise InvalidProblem("special_data is not for the bias gradient", "special_data")
+    plain = BiasGradientProblem.build(
+        p.y, alpha=p.alpha, beta=p.beta, compute_dtype=p.compute_dtype
+    )
+    return [dataclasses.replace(plain, non_finite=p.non_finite, may_saturate=p.may_saturate)]
 
 
 def write(p: BiasGradientProblem) -> Fields:
@@ -42,4 +45,5 @@ def write(p: BiasGradientProblem) -> Fields:
         compute_dtype=p.compute_dtype,
     )
     simplest = dataclasses.replace(simplest, y=p.y)  # With its offset.
+    simplest = simplest.with_special(p.non_finite, may_saturate=p.may_saturate)
     return {**conv.write(simplest), "all_algos": "CONVOLUTION_BWD_BIAS"}

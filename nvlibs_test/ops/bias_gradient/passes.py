@@ -8,9 +8,10 @@ from nvlibs_test.core.arrays import Array, boxes, convert, module_of
 from nvlibs_test.core.backend import Algorithm
 from nvlibs_test.core.element_types import DOUBLE, FORMATS, weakest
 from nvlibs_test.core.emulation import ALPHA_BETA
-from nvlibs_test.numerics.bounds import EXACT_DEVIATIONS, ExactBound, Summation
+from nvlibs_test.numerics.bounds import EXACT_DEVIATIONS, EqualBound, ExactBound, Summation
 from nvlibs_test.numerics.data import Distribution, SmallIntegers, Uniform
 from nvlibs_test.numerics.passes import Block, Criteria, Fills, Pass
+from nvlibs_test.numerics.special import Allowed, Marked, Policy, kinds_of
 from nvlibs_test.numerics.upstream import UpstreamBound, default_tolerance
 from nvlibs_test.ops.bias_gradient.problem import BiasGradientProblem
 
@@ -19,6 +20,30 @@ _OLD_RESULT = SmallIntegers(2)
 
 
 def passes(problem: BiasGradientProblem, criteria: Criteria) -> list[Pass]:
+    return [*_ordinary_passes(problem, criteria), *_non_finite_passes(problem, criteria.algorithm)]
+
+
+def _non_finite_passes(problem: BiasGradientProblem, algorithm: Algorithm) -> Iterator[Pass]:
+    scaled = dataclasses.replace(problem, alpha=problem.alpha or 2)
+    for kind, values in kinds_of(problem.non_finite).items():
+        exact = _exact_pass(scaled, summation(problem, algorithm))
+        (_, plain), *old = exact.data
+        data = (("y", Marked.reaching(plain, values, 1 / problem.db.size)), *old)
+        stored = _NonFiniteResult(Policy.of(algorithm.numerics, problem.may_saturate))
+        about = f"with {kind} in the output gradient"
+        yield Pass("exact", exact.problem, data, stored, EqualBound(), about, special=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class _NonFiniteResult:
+    policy: Policy
+
+    def __call__(self, p: BiasGradientProblem, arrays: Mapping[str, Array]) -> Iterator[Block]:
+        for box, values, _, _ in expected(p, arrays):
+            yield Allowed.of(box, values, self.policy).stored(FORMATS[p.db.dtype], self.policy)
+
+
+def _ordinary_passes(problem: BiasGradientProblem, criteria: Criteria) -> list[Pass]:
     data, dtype = criteria.uniform, problem.y.dtype
     fills = _fills(problem, data, data)
     if criteria.has_fixed_tolerance:
@@ -44,7 +69,9 @@ def summation(problem: BiasGradientProblem, algorithm: Algorithm) -> Summation:
         accumulator=weakest(compute, *stored),
         output=own,
         truncates=algorithm.numerics.truncates,
-        rounds_before_scaling=ALPHA_BETA in algorithm.emulated,
+        rounds_before_scaling=ALPHA_BETA in algorithm.emulated
+        or algorithm.numerics.rounds_before_alpha,
+        truncates_result=algorithm.numerics.truncates_result,
     )
 
 

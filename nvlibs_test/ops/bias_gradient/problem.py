@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from nvlibs_test.core.case_data import NonFinite
 from nvlibs_test.core.element_types import DOUBLE, FLOAT, DType, is_fp8, is_integer
 from nvlibs_test.core.errors import InvalidProblem
 from nvlibs_test.core.problem import Problem
@@ -21,6 +22,8 @@ class BiasGradientProblem(Problem):
     alpha: float
     beta: float
     compute_dtype: DType
+    non_finite: NonFinite = "FINITE_ONLY"
+    may_saturate: bool = False
 
     @classmethod
     def build(
@@ -63,6 +66,10 @@ class BiasGradientProblem(Problem):
         return self.alpha, self.beta
 
     @property
+    def special_input(self) -> NonFinite:
+        return self.non_finite
+
+    @property
     def traits(self) -> list[str]:
         return [] if self.scaling == (1, 0) else ["scaled"]
 
@@ -70,6 +77,8 @@ class BiasGradientProblem(Problem):
         parts = [f"the bias gradient of y {self.y.describe()}"]
         if self.scaling != (1, 0):
             parts.append(f"alpha {self.alpha:g}, beta {self.beta:g}")
+        if self.non_finite != "FINITE_ONLY":
+            parts.append(self.non_finite)
         return ", ".join([*parts, f"summed in {self.compute_dtype}"])
 
 

@@ -1,5 +1,6 @@
 """Drawing and taking apart a bias gradient."""
 
+import dataclasses
 from collections.abc import Iterator
 from random import Random
 
@@ -38,6 +39,8 @@ def views(p: BiasGradientProblem) -> Iterator[View]:
         "offset": p.y.offset,
         "alpha": p.alpha,
         "beta": p.beta,
+        "data": p.non_finite,
+        "may saturate": p.may_saturate,
     })  # fmt: skip
     for axis, size in enumerate(reversed(p.y.shape[2:])):
         knobs = knobs.named({"size": size}, axis)
@@ -46,11 +49,14 @@ def views(p: BiasGradientProblem) -> Iterator[View]:
 
 def _build(knobs: Knobs) -> BiasGradientProblem:
     sizes = (knobs.of("size", axis) for axis in knobs.axes())
-    return BiasGradientProblem.build(
+    problem = BiasGradientProblem.build(
         input_of(knobs, (knobs.of("batch"), knobs.of("channels"), *sizes)),
         alpha=knobs.of("alpha"),
         beta=knobs.of("beta"),
         compute_dtype=knobs.of("compute type"),
+    )
+    return dataclasses.replace(
+        problem, non_finite=knobs.of("data"), may_saturate=bool(knobs.of("may saturate"))
     )
 
 

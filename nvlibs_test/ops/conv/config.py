@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any, cast
 
+from nvlibs_test.core.case_data import NonFinite, SpecialData
 from nvlibs_test.core.element_types import FLOAT
 from nvlibs_test.core.errors import InvalidProblem
 from nvlibs_test.core.item import Item
@@ -58,6 +59,10 @@ def read_forward(config: Config) -> ConvProblem:
         transposed=conv.transposed,
         output_padding=conv.output_padding,
         **read_padding(conv),
+    ).with_special(
+        cast(NonFinite, pb.NonFinite.Name(config.non_finite)),
+        cast(SpecialData, pb.SpecialData.Name(config.special_data)),
+        config.may_saturate,
     )
     return with_output_offset(problem, config)
 
@@ -91,6 +96,8 @@ def write(p: ConvProblem) -> Fields:
         },
         "one_minus_alpha": 1 - p.alpha or None,
         "beta": p.beta or None,
+        **p.stated_special,
+        "may_saturate": p.may_saturate or None,
     }
 
 

@@ -29,8 +29,8 @@ def sums_of_products(p: ConvProblem, arrays: Mapping[str, Array]) -> Array:
     tensors = {name: np.asarray(arrays[name], np.float64) for name in p.operands}
     tensors[p.result_name] = np.zeros(p.result.shape)
     # The axes become: n image, g group, c input channel and k output channel within the group.
-    x = tensors["x"].reshape(p.x.shape[0], p.groups, -1, *p.x.shape[2:])
-    y = tensors["y"].reshape(p.y.shape[0], p.groups, -1, *p.y.shape[2:])
+    x = tensors["x"].reshape(p.x.shape[0], p.groups, p.group_channels[0], *p.x.shape[2:])
+    y = tensors["y"].reshape(p.y.shape[0], p.groups, p.group_channels[1], *p.y.shape[2:])
     w = tensors["w"].reshape(p.groups, -1, *p.w.shape[1:])
     if p.flip:
         w = np.flip(w, tuple(range(3, w.ndim)))

@@ -11,8 +11,8 @@ from nvlibs_test.ops.conv import config
 from nvlibs_test.ops.conv.call import ConvCall
 from nvlibs_test.ops.conv.definition import definition
 from nvlibs_test.ops.conv.mistakes import mistakes
-from nvlibs_test.ops.conv.passes import passes
 from nvlibs_test.ops.conv.problem import DIRECTIONS, ConvProblem
+from nvlibs_test.ops.conv.special_passes import failure_notes, passes
 from nvlibs_test.ops.operation import Operation, Search
 
 if TYPE_CHECKING:
@@ -58,11 +58,12 @@ def _families() -> Sequence["Family"]:
         large,
         models,
         pairs,
+        special,
         transposed,
         views,
     )
 
-    modules = (edges, pairs, cutlass, depthwise, models, large, transposed, views, fp8)
+    modules = (edges, pairs, cutlass, depthwise, models, large, transposed, views, fp8, special)
     return [module.FAMILY for module in modules]
 
 
@@ -86,4 +87,5 @@ CONV: Operation[ConvProblem] = Operation(
     families=_families,
     search=_search,
     mistakes=mistakes,
+    failure_notes=failure_notes,
 )

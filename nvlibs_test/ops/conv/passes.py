@@ -69,7 +69,7 @@ def summation(problem: ConvProblem, algorithm: Algorithm) -> Summation:
     if problem.math_type != "TENSOR_OP_MATH_ALLOW_CONVERSION":
         own = weakest(*operands, FORMATS[problem.result.dtype])
         stored = [declared for declared in stored if declared.holds(own)]
-    return Summation(
+    sums = Summation(
         terms=_terms(problem, numerics.transform),
         operands=weakest(*operands),
         narrowed=weakest(*narrowings) if narrowings else None,
@@ -77,8 +77,11 @@ def summation(problem: ConvProblem, algorithm: Algorithm) -> Summation:
         output=BEFORE_ROUNDING if is_fp8(problem.result.dtype) else FORMATS[problem.result.dtype],
         truncates=numerics.truncates and problem.math_type != "FMA_MATH",
         gain=_gain(problem, numerics.transform),
-        rounds_before_scaling=ALPHA_BETA in algorithm.emulated,
+        rounds_before_scaling=ALPHA_BETA in algorithm.emulated or numerics.rounds_before_alpha,
+        truncates_result=numerics.truncates_result,
+        without_tensor_cores=problem.math_type == "FMA_MATH",
     )
+    return sums.flushing() if numerics.flushes_subnormals else sums
 
 
 def _permitted_inputs(problem: ConvProblem, numerics: Numerics, own: Format) -> Format | None:

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Literal, TypeAlias
 
 from nvlibs_test.core.arrays import Shape
+from nvlibs_test.core.case_data import NonFinite, SpecialData
 from nvlibs_test.core.element_types import (
     BFLOAT16,
     DOUBLE,
@@ -83,6 +84,9 @@ class ConvProblem(Problem):
     # If so, the filter is C, K / groups, spatial, and the pads crop y. See `ordinary`.
     transposed: bool = dataclasses.field(default=False, kw_only=True)
     output_padding: Shape = dataclasses.field(default=(), kw_only=True)  # Only if transposed.
+    non_finite: NonFinite = dataclasses.field(default="FINITE_ONLY", kw_only=True)
+    special_data: SpecialData = dataclasses.field(default="ORDINARY_DATA", kw_only=True)
+    may_saturate: bool = dataclasses.field(default=False, kw_only=True)
 
     @classmethod
     def build(
@@ -135,6 +139,36 @@ class ConvProblem(Problem):
             groups, flip, alpha, beta, compute_dtype, math_type,
             transposed=transposed, output_padding=extra,
         )  # fmt: skip
+
+    def with_special(
+        self,
+        non_finite: NonFinite = "FINITE_ONLY",
+        special_data: SpecialData = "ORDINARY_DATA",
+        may_saturate: bool = False,
+    ) -> "ConvProblem":
+        """The same problem, to be checked on such values too. Raises InvalidProblem."""
+        special = dataclasses.replace(
+            self, non_finite=non_finite, special_data=special_data, may_saturate=may_saturate
+        )
+        for field, value in special.stated_special.items():
+            for tensor in self.tensors.values():
+                if tensor.dtype.itemsize == 1:
+                    raise InvalidProblem(
+                        f"{field}: {value} is for floating-point types of 16 bits or more,"
+                        f" but the case has {tensor.dtype}",
+                        field,
+                    )
+        return special
+
+    @property
+    def stated_special(self) -> dict[str, str]:
+        """Those of `non_finite` and `special_data` that are not the defaults."""
+        fields = {"non_finite": self.non_finite, "special_data": self.special_data}
+        return {name: v for name, v in fields.items() if v not in ("FINITE_ONLY", "ORDINARY_DATA")}
+
+    @property
+    def special_input(self) -> NonFinite:
+        return self.non_finite
 
     @cached_property
     def axes(self) -> tuple[Axis, ...]:
@@ -203,7 +237,7 @@ class ConvProblem(Problem):
             traits.append("depthwise" if self.groups == self.x.shape[1] else "groups")
         if (self.alpha, self.beta) != (1, 0):
             traits.append("scaled")
-        return traits
+        return [*traits, *map(str.lower, self.stated_special.values())]
 
     @property
     def facts(self) -> dict[str, int | str | bool]:
@@ -224,6 +258,8 @@ class ConvProblem(Problem):
             "beta": self.beta != 0,
             "math type": self.math_type,
             "bias": False,
+            "NaN or infinity": self.non_finite != "FINITE_ONLY",
+            "special data": self.special_data,
         }
 
     @property
@@ -277,6 +313,7 @@ class ConvProblem(Problem):
             parts.append(f"alpha {self.alpha:g}, beta {self.beta:g}")
         if self.math_type != "DEFAULT_MATH":
             parts.append(self.math_type)
+        parts += self.stated_special.values()
         return ", ".join([*parts, f"summed in {self.compute_dtype}"])
 
 

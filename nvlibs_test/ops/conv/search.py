@@ -38,6 +38,7 @@ _KNOBS = {
     "flip": PERIPHERAL,
     # If it is set, each axis's `outputs` is the input's size, and its `spare` the output padding.
     "transposed": Knob(),
+    "special data": Knob("ORDINARY_DATA"),
     "math": Knob("DEFAULT_MATH", is_peripheral=True),
 }
 
@@ -55,6 +56,9 @@ def draw_arithmetic(rng: Random, knobs: Knobs) -> Knobs:
         "filter type": (0.02, pick(rng, corners.TYPES)),
         "output type": (0.03, pick(rng, corners.TYPES)),
         "compute type": (0.2, HALF) if knobs.of("type") == HALF else (0.01, DOUBLE),
+        "data": (0.03, "INFINITIES_AND_NAN"),
+        "special data": (0.02, "ZERO_SLICES"),
+        "batch": (0.005, 0),
     }
     knobs = knobs.named({name: v for name, (share, v) in rare.items() if rng.random() < share})
     if rng.random() < _FP8_SHARE:
@@ -109,6 +113,9 @@ def views_around(p: ConvProblem, own: Knobs, builder: Builder) -> Iterator[View]
         "alpha": p.alpha,
         "beta": p.beta,
         "math": p.math_type,
+        "data": p.non_finite,
+        "special data": p.special_data,
+        "may saturate": p.may_saturate,
     })  # fmt: skip
     ways = list(_transposed_views(knobs, p) if p.transposed else window_views(knobs, p.axes))
     for view, by_outputs in ways:
@@ -159,6 +166,9 @@ def build(knobs: Knobs, by_outputs: bool, direction: Direction = "fwd") -> ConvP
         math_type=knobs.of("math"),
         transposed=transposed,
         output_padding=extra,
+    )
+    problem = problem.with_special(
+        knobs.of("data"), knobs.of("special data"), bool(knobs.of("may saturate"))
     )
     return dataclasses.replace(problem, y=output_of(knobs, problem.y))
 

@@ -11,8 +11,8 @@ from nvlibs_test.ops.fused_conv import config
 from nvlibs_test.ops.fused_conv.call import FusedConvCall
 from nvlibs_test.ops.fused_conv.definition import definition
 from nvlibs_test.ops.fused_conv.mistakes import mistakes
-from nvlibs_test.ops.fused_conv.passes import passes
 from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
+from nvlibs_test.ops.fused_conv.special_passes import passes
 from nvlibs_test.ops.operation import Operation, Search
 
 if TYPE_CHECKING:

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from nvlibs_test.core.case_data import NonFinite
 from nvlibs_test.core.element_types import DType, is_integer
 from nvlibs_test.core.errors import InvalidProblem
 from nvlibs_test.core.problem import Problem
@@ -78,6 +79,10 @@ class ConvWithEpilogue(Problem):
         return {**self.conv.facts, "operation": self.operation, **epilogue}
 
     @property
+    def special_input(self) -> NonFinite:
+        return self.conv.non_finite
+
+    @property
     def scaling(self) -> tuple[float, float]:
         return self.conv.scaling
 
@@ -117,6 +122,11 @@ class FusedConvProblem(ConvWithEpilogue):
         require_forward(conv, "bias and activation are")
         if is_integer(conv.x.dtype):
             raise InvalidProblem("an integer convolution is a quantized one", "input.data_type")
+        if conv.special_data in ("SUBNORMALS", "OVERFLOW"):
+            raise InvalidProblem(
+                f"special_data: {conv.special_data} is for a convolution with nothing fused to it",
+                "special_data",
+            )
         if not bias and activation == "NO_ACTIVATION":
             raise InvalidProblem("a fused convolution needs a bias or an activation", "bias")
         return cls(conv, bias_tensor(conv, conv.y.dtype) if bias else None, activation)

@@ -1,6 +1,7 @@
 """Between a PoolingConfig and its problems."""
 
 import dataclasses
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from nvlibs_test.core.element_types import FLOAT
@@ -37,6 +38,7 @@ def read(config: Config) -> list[PoolProblem]:
         window=pool.window,
         stride=pool.stride,
         ceil_mode=pool.ceil_mode,
+        may_be_empty=True,
         **read_padding(pool),
         **shared,
     )
@@ -76,7 +78,10 @@ def write_around(p: Pooling, windows: Fields) -> Fields:
     """A whole config, given the fields that say where its windows lie."""
     return {
         "input": {"dimension": p.x.shape, **tensor_fields(p.x, FLOAT, "NCHW")},
-        "output": tensor_fields(p.y, p.x.dtype, inherited_layout(p.x)),
+        "output": {
+            "dimension": p.y.shape if 0 in p.y.shape[2:] else None,
+            **tensor_fields(p.y, p.x.dtype, inherited_layout(p.x)),
+        },
         "pooling": {
             "mode": _MODE_NAMES[p.mode],
             **windows,
@@ -92,11 +97,28 @@ def _default_label(config: Config) -> str:
     return "_".join(filter(None, parts))
 
 
+def _warnings(config: Config) -> Iterator[tuple[str, str]]:
+    pool = config.pooling
+    yield from short_lists(config, "pooling", ("window", "stride"))
+    # Most cases are ruled out here, without being built a second time.
+    all_fit = all(taps <= size for taps, size in zip(pool.window, config.input.dimension[2:]))
+    cropped = min((0, *pool.pad, *pool.pad_after)) < 0
+    if config.output.dimension or not pool.window or (all_fit and not (cropped or pool.dilation)):
+        return
+    shape = read(config)[0].y.shape
+    if 0 in shape[2:]:
+        yield (
+            "pooling.window",
+            f"the output is empty: on spatial axis {shape[2:].index(0)} the window is larger than"
+            f" the padded input. If that is meant, state output {{ dimension: {list(shape)} }}",
+        )
+
+
 POOLING_CONFIG = ConfigKind(
     test_field="pooling_test",
     benchmark_field=None,
     default_label=_default_label,
-    warnings=lambda config: short_lists(config, "pooling", ("window", "stride")),
+    warnings=_warnings,
     write_selection=lambda item: {"direction": f"POOLING_{item.problem.direction.upper()}"},
     displaces={
         **PADDING_DISPLACES,

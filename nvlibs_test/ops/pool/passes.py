@@ -11,7 +11,7 @@ from nvlibs_test.core.arrays import Array, Box, boxes, convert, module_of
 from nvlibs_test.core.backend import Algorithm
 from nvlibs_test.core.element_types import DOUBLE, FORMATS, Format, weakest
 from nvlibs_test.core.emulation import DIVISOR
-from nvlibs_test.numerics.bounds import COARSE, EXACT_DEVIATIONS, Summation
+from nvlibs_test.numerics.bounds import COARSE, EXACT_DEVIATIONS, EqualBound, Summation
 from nvlibs_test.numerics.data import (
     Distribution,
     Integers,
@@ -36,22 +36,6 @@ _SPECIAL_PER_WINDOW = 0.7  # So that about half the windows hold a special value
 
 
 @dataclass(frozen=True)
-class EqualBound:
-    """distance = |found - expected|, where an infinity equals itself and a NaN any NaN."""
-
-    tolerance: float = 0.0
-    coarse: bool = False
-
-    def distances(self, found: Array, block: Block) -> Array:
-        xp, values = module_of(found), block.values
-        same = (found == values) | (xp.isnan(found) & xp.isnan(values))
-        return xp.where(same, 0, abs(found - values))
-
-    def overflows(self, peak: float) -> bool:
-        return False
-
-
-@dataclass(frozen=True)
 class SumBound:
     """distance = |found - expected| / (|expected| + share * the terms' magnitudes + scale)."""
 
@@ -60,6 +44,7 @@ class SumBound:
     scale: float
     coarse: bool
     largest: float
+    unbiased: bool = False  # Whether honest errors fall on both sides of the true value alike.
 
     def distances(self, found: Array, block: Block) -> Array:
         size = abs(block.values) + self.share * block.magnitudes + self.scale  # type: ignore[operator]
@@ -164,7 +149,17 @@ def _sum_bound(problem: Pooling, algorithm: Algorithm, terms: int, data: Uniform
         underflow / tolerance,
         coarse=tolerance + wandering * cancellation > COARSE,
         largest=stored.largest if fits else 0.0,
+        unbiased=data == Uniform(-1, 1) and _only_the_store_rounds(problem, algorithm),
     )
+
+
+def _only_the_store_rounds(problem: Pooling, algorithm: Algorithm) -> bool:
+    """In a 16-bit average by powers of two. Any other reciprocal may be rounded, for all alike."""
+    if problem.direction != "fwd" or is_maximum(problem.mode) or problem.x.dtype.itemsize > 2:
+        return False
+    if algorithm.numerics.truncates_result or DIVISOR in algorithm.emulated:
+        return False
+    return not any((bins.divisor & (bins.divisor - 1)).any() for bins in problem.bins)
 
 
 def expected(problem: Pooling, arrays: Mapping[str, Array]) -> Iterator[Block]:

@@ -155,8 +155,12 @@ class PoolProblem(Pooling):
         dilation: Sequence[int] = (),
         ceil_mode: bool = False,
         non_finite: NonFinite = "FINITE_ONLY",
+        may_be_empty: bool = False,
     ) -> "PoolProblem":
-        """Fills in the case format's defaults, or raises InvalidProblem."""
+        """Fills in the case format's defaults, or raises InvalidProblem.
+
+        `may_be_empty` allows an axis on which the formula for the output's size gives exactly 0.
+        """
         check_data(x, mode, non_finite)
         if not window:
             raise InvalidProblem("pooling needs a window or an output_size", "pooling")
@@ -169,7 +173,8 @@ class PoolProblem(Pooling):
         )  # fmt: skip
         outputs = tuple(_outputs(axis, ceil_mode) for axis in axes)
         for number, (axis, count) in enumerate(zip(axes, outputs)):
-            _check_windows(number, axis, count, mode)
+            if count or not may_be_empty:
+                _check_windows(number, axis, count, mode)
         shape = (*x.shape[:2], *outputs)
         y = output_tensor(shape, y_shape, x.dtype, y_layout or inherited_layout(x))
         _, taps, steps, gaps, before, after = zip(*axes)

@@ -16,13 +16,16 @@ from nvlibs_test.sampling.window_knobs import window_arguments, window_axes, win
 
 _KNOBS = {
     "mode": Knob("max", halfway={"avg_exclude_pad": "avg_include_pad"}),
-    "data": Knob("FINITE_ONLY", halfway={"INFINITIES_AND_NAN": "INFINITIES"}),
 }
 
 
 def draw(rng: Random) -> Item:
     knobs = corners.draw_windows(rng, draw_shared(rng), usual_pads=0.7)
     knobs = knobs.named({"ceil mode": rng.random() < 0.4})
+    if (rare := rng.random()) < 0.005:
+        knobs = knobs.named({"batch": 0})
+    elif rare < 0.02:
+        knobs = knobs.named({"empty output": True}).named({"outputs": 0}, axis=0)
     return Item(_build(knobs, True, rng.choice(POOL_DIRECTIONS)), values=corners.draw_values(rng))
 
 
@@ -56,6 +59,7 @@ def shared_knobs(p: Pooling) -> Knobs:
 
 def views(p: PoolProblem) -> Iterator[View]:
     knobs = shared_knobs(p).named({"padding": p.padding, "ceil mode": p.ceil_mode})
+    knobs = knobs.named({"empty output": 0 in p.y.shape[2:]})
     for view, by_outputs in window_views(knobs, p.axes):
         yield View(view, functools.partial(_build, by_outputs=by_outputs, direction=p.direction))
 
@@ -70,6 +74,7 @@ def _build(knobs: Knobs, by_outputs: bool, direction: PoolDirection) -> PoolProb
         mode=knobs.of("mode"),
         ceil_mode=bool(knobs.of("ceil mode")),
         non_finite=knobs.of("data"),
+        may_be_empty=bool(knobs.of("empty output")),
     )
     return dataclasses.replace(problem, y=output_of(knobs, problem.y))
 
