@@ -35,6 +35,13 @@ class NonFinite(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     INFINITIES: _ClassVar[NonFinite]
     INFINITIES_AND_NAN: _ClassVar[NonFinite]
 
+class SpecialData(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    ORDINARY_DATA: _ClassVar[SpecialData]
+    ZERO_SLICES: _ClassVar[SpecialData]
+    SUBNORMALS: _ClassVar[SpecialData]
+    OVERFLOW: _ClassVar[SpecialData]
+
 class Padding(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     VALID: _ClassVar[Padding]
@@ -123,6 +130,10 @@ FIXED_WINDOW: AdaptiveRule
 FINITE_ONLY: NonFinite
 INFINITIES: NonFinite
 INFINITIES_AND_NAN: NonFinite
+ORDINARY_DATA: SpecialData
+ZERO_SLICES: SpecialData
+SUBNORMALS: SpecialData
+OVERFLOW: SpecialData
 VALID: Padding
 SAME: Padding
 SAME_LOWER: Padding
@@ -225,7 +236,7 @@ class Sweep(_message.Message):
     def __init__(self, data_type: _Optional[_Iterable[_Union[DataType, str]]] = ..., format: _Optional[_Iterable[_Union[TensorFormat, str]]] = ..., math_type: _Optional[_Iterable[_Union[MathType, str]]] = ..., batch: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ConvolutionConfig(_message.Message):
-    __slots__ = ("input", "filter", "convolution", "output", "one_minus_alpha", "beta", "fwd_algo", "bwd_data_algo", "bwd_filter_algo", "all_algos", "find_algo", "workspace_limit", "label", "tolerance", "bias", "activation", "quantization")
+    __slots__ = ("input", "filter", "convolution", "output", "one_minus_alpha", "beta", "fwd_algo", "bwd_data_algo", "bwd_filter_algo", "all_algos", "find_algo", "workspace_limit", "label", "tolerance", "bias", "activation", "quantization", "non_finite", "special_data", "may_saturate")
     INPUT_FIELD_NUMBER: _ClassVar[int]
     FILTER_FIELD_NUMBER: _ClassVar[int]
     CONVOLUTION_FIELD_NUMBER: _ClassVar[int]
@@ -243,6 +254,9 @@ class ConvolutionConfig(_message.Message):
     BIAS_FIELD_NUMBER: _ClassVar[int]
     ACTIVATION_FIELD_NUMBER: _ClassVar[int]
     QUANTIZATION_FIELD_NUMBER: _ClassVar[int]
+    NON_FINITE_FIELD_NUMBER: _ClassVar[int]
+    SPECIAL_DATA_FIELD_NUMBER: _ClassVar[int]
+    MAY_SATURATE_FIELD_NUMBER: _ClassVar[int]
     input: TensorDescriptor
     filter: FilterDescriptor
     convolution: ConvolutionDescriptor
@@ -260,7 +274,10 @@ class ConvolutionConfig(_message.Message):
     bias: bool
     activation: Activation
     quantization: Quantization
-    def __init__(self, input: _Optional[_Union[TensorDescriptor, _Mapping]] = ..., filter: _Optional[_Union[FilterDescriptor, _Mapping]] = ..., convolution: _Optional[_Union[ConvolutionDescriptor, _Mapping]] = ..., output: _Optional[_Union[TensorDescriptor, _Mapping]] = ..., one_minus_alpha: _Optional[float] = ..., beta: _Optional[float] = ..., fwd_algo: _Optional[_Union[ConvolutionFwdAlgo, str]] = ..., bwd_data_algo: _Optional[_Union[ConvolutionBwdDataAlgo, str]] = ..., bwd_filter_algo: _Optional[_Union[ConvolutionBwdFilterAlgo, str]] = ..., all_algos: _Optional[_Union[ConvolutionDirection, str]] = ..., find_algo: _Optional[_Union[ConvolutionDirection, str]] = ..., workspace_limit: _Optional[int] = ..., label: _Optional[str] = ..., tolerance: _Optional[float] = ..., bias: bool = ..., activation: _Optional[_Union[Activation, str]] = ..., quantization: _Optional[_Union[Quantization, _Mapping]] = ...) -> None: ...
+    non_finite: NonFinite
+    special_data: SpecialData
+    may_saturate: bool
+    def __init__(self, input: _Optional[_Union[TensorDescriptor, _Mapping]] = ..., filter: _Optional[_Union[FilterDescriptor, _Mapping]] = ..., convolution: _Optional[_Union[ConvolutionDescriptor, _Mapping]] = ..., output: _Optional[_Union[TensorDescriptor, _Mapping]] = ..., one_minus_alpha: _Optional[float] = ..., beta: _Optional[float] = ..., fwd_algo: _Optional[_Union[ConvolutionFwdAlgo, str]] = ..., bwd_data_algo: _Optional[_Union[ConvolutionBwdDataAlgo, str]] = ..., bwd_filter_algo: _Optional[_Union[ConvolutionBwdFilterAlgo, str]] = ..., all_algos: _Optional[_Union[ConvolutionDirection, str]] = ..., find_algo: _Optional[_Union[ConvolutionDirection, str]] = ..., workspace_limit: _Optional[int] = ..., label: _Optional[str] = ..., tolerance: _Optional[float] = ..., bias: bool = ..., activation: _Optional[_Union[Activation, str]] = ..., quantization: _Optional[_Union[Quantization, _Mapping]] = ..., non_finite: _Optional[_Union[NonFinite, str]] = ..., special_data: _Optional[_Union[SpecialData, str]] = ..., may_saturate: bool = ...) -> None: ...
 
 class Quantization(_message.Message):
     __slots__ = ("input_scale", "input_zero_point", "filter_scale", "filter_zero_point", "output_scale", "output_zero_point")
