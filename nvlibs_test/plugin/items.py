@@ -26,6 +26,7 @@ class CaseItem(pytest.Item):
         super().__init__(name=item.id, nodeid=node_id(item), **arguments)
         self.item, self._runner = item, runner
         self.rows: list[Row] | None = None
+        self.following: Item | None = None  # The one that pytest runs next.
 
     def reportinfo(self) -> tuple[Path, int, str]:
         # pytest rewrites the dots of a description that ends the node's id.
@@ -41,6 +42,8 @@ class CaseItem(pytest.Item):
         assert self._runner is not None  # None only under --collect-only.
         self.rows = self._runner.run(self.item)
         outcome, text = item_result(self.item, self.rows, self._runner.plan.repair)
+        if self.following and outcome != "failed":  # After a failure the run may stop.
+            self._runner.expect(self.following)
         if outcome == "failed":
             pytest.fail(text, pytrace=False)
         elif outcome == "known":
@@ -92,6 +95,11 @@ class CasesPlugin:
         if dropped:
             items[:] = [node for node in items if node not in dropped]
             config.hook.pytest_deselected(items=list(dropped))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
+        if isinstance(item, CaseItem) and isinstance(nextitem, CaseItem):
+            item.following = nextitem.item
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(

@@ -47,6 +47,14 @@ class ItemRunner:
         self.unfinished = []
         return rows
 
+    def expect(self, item: Item) -> None:
+        """The worker checks `item` while pytest reports the one before it.
+
+        An xdist worker does not do this: it may have to wait for memory, and no core is idle.
+        """
+        if self.plan.runs(item) and not self._memory_lock:
+            self.client.expect(item)
+
     def _check(self, item: Item) -> Iterable[Row]:
         if not self.plan.runs(item):
             reason = "disabled; --gtest_also_run_disabled_tests runs it"

@@ -79,11 +79,18 @@ class WorkerClient:
                 reason = f"the back end called sys.exit({error.code!r})"
                 raise WorkerLost(reason, NO_ALGORITHM, False, "") from None
             return
+        if self._runner.sent_ahead not in (None, (task, arguments)):
+            self._runner.kill()
         if not self._runner.alive:
             self._runner = WorkerProcess(self.settings)
         work = sum(cost(argument) for argument in arguments if isinstance(argument, Item))
         yield from self._runner.request((task, arguments), work / _MULTIPLY_ADDS_PER_SECOND)
         sys.stderr.write(self._runner.new_output())
+
+    def expect(self, item: Item) -> None:
+        """Says that `item` is checked next, so that the worker can start on it at once."""
+        if isinstance(self._runner, WorkerProcess) and self._runner.alive:
+            self._runner.send_ahead((CheckEngine.check, (item, set(), None)))
 
     def check(self, item: Item) -> list[Row]:
         """A row for each algorithm. A crash or a hang fails only the algorithm that caused it."""

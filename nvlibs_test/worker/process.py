@@ -51,6 +51,7 @@ class WorkerProcess:
         self._arrivals = select.poll()
         self._arrivals.register(self._connection, select.POLLIN)
         self._log_read = 0
+        self.sent_ahead: object = None
         try:
             self._log = tempfile.TemporaryFile()  # noqa: SIM115 (lives as long as the process)
             self._calls_file = tempfile.TemporaryFile()  # noqa: SIM115
@@ -98,7 +99,14 @@ class WorkerProcess:
     def request(self, message: object, extra_seconds: float = 0.0) -> Iterator[Any]:
         """`extra_seconds` is how long one step of our own work on the request may take."""
         self.environment()  # Reads the worker's first reply, which comes before any other.
-        return self._exchange(message, extra_seconds)
+        was_sent, self.sent_ahead = self.sent_ahead is not None, None
+        return self._exchange(None if was_sent else message, extra_seconds)
+
+    def send_ahead(self, message: object) -> None:
+        """Lets an idle worker start on `message`, which must be that of the next `request`."""
+        self.sent_ahead = message
+        with contextlib.suppress(OSError):  # That request reports the death.
+            self._connection.send(message)
 
     def _exchange(self, message: object, extra_seconds: float = 0.0) -> Iterator[Any]:
         """Sends `message` unless it is None, and yields the replies.
@@ -137,6 +145,8 @@ class WorkerProcess:
 
     def close(self) -> None:
         """Lets an idle worker exit by itself. Raises WorkerLost if that goes wrong."""
+        if self.sent_ahead is not None:  # The run has stopped early, and nobody waits for this.
+            self.kill()
         if not self.alive:
             return
         self._connection.close()

@@ -15,19 +15,17 @@ class Ratio:
     name: str
     above: float
     below: float
-    at_least: float = 0
     at_most: float = math.inf
     unit: str = "s"
 
     @property
     def met(self):
-        return self.at_least <= self.above / self.below <= self.at_most
+        return self.above / self.below <= self.at_most
 
     def __str__(self):
-        target = f"at least {self.at_least:g}" if self.at_least else f"at most {self.at_most:g}"
         sides = f"{self.above:.3g} / {self.below:.3g} {self.unit}"
-        verdict = (target, "yes" if self.met else "no")
-        if (self.at_least, self.at_most) == (0, math.inf):
+        verdict = (f"at most {self.at_most:g}", "yes" if self.met else "no")
+        if self.at_most == math.inf:
             verdict = ("none", "")
         cells = (self.name, f"{self.above / self.below:.2f}", *verdict)
         return f"| {' | '.join(cells)} | {sides} |"

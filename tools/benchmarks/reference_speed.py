@@ -21,8 +21,8 @@ def resnet():
         problems = layers.resnet50(BATCH, direction)
         ours, torch, product = _seconds(problems, convolve, _torch_convolve)
         name = f"ResNet-50 {direction}: the reference's rate over"
-        yield Ratio(f"{name} the matrix product's", product, ours, 0.7)
-        yield Ratio(f"{name} torch's", torch, ours, 1.5)
+        yield Ratio(f"{name} the matrix product's", product, ours)
+        yield Ratio(f"{name} torch's", torch, ours)
     ours, bare, product = _seconds(layers.resnet50(BATCH, "bwd_filter"), convolve, _bare_product)
     yield Ratio("ResNet-50 bwd_filter: the reference's rate over its bare products'", bare, ours)
     yield Ratio("ResNet-50 bwd_filter: those products' rate over the square one's", product, bare)
@@ -32,13 +32,13 @@ def depthwise():
     for direction in DIRECTIONS:
         problems = layers.mobilenet_depthwise(BATCH, direction)
         ours, torch, _ = _seconds(problems, convolve, _torch_convolve)
-        yield Ratio(f"Depthwise {direction}: the reference's rate over torch's", torch, ours, 1)
+        yield Ratio(f"Depthwise {direction}: the reference's rate over torch's", torch, ours)
 
 
 def pooling():
     for direction in POOL_DIRECTIONS:
         ours, torch, _ = _seconds(layers.poolings(BATCH, direction), pool.expected, _torch_pool)
-        yield Ratio(f"Pooling {direction}: the reference's rate over torch's", torch, ours, 1)
+        yield Ratio(f"Pooling {direction}: the reference's rate over torch's", torch, ours)
 
 
 def _seconds(problems, reference, rival):

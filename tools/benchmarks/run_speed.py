@@ -1,6 +1,7 @@
 """Whole runs, as users start them."""
 
 import itertools
+import math
 import os
 import subprocess
 import sys
@@ -30,6 +31,9 @@ def pointwise(call):
     x, w, y = call.x, call.w[:, :, 0, 0], call.y
     a, b, out = {"fwd": (x, w, y), "bwd_data": (y, w, x), "bwd_filter": (x, y, w)}[call.direction]
     out[...] = np.einsum(spec[call.direction], a, b)
+
+def idle(call):
+    pass
 """
 ON_KERNEL = ("--proto_path=cases.textproto", "--nv_backend=kernel.py:pointwise")
 
@@ -40,13 +44,25 @@ def whole_torch_run():
     name = "A torch run of ResNet-50 at batch 8, over the matrix product's time for one pass"
     products = round(sum(problem.multiply_adds for problem in problems) / PRODUCT_MULTIPLY_ADDS)
     product = matrix_product()
-    yield _multiple(name, run, lambda: [product() for _ in range(products)], at_most=6)
+    yield _multiple(name, run, lambda: [product() for _ in range(products)], about=6)
 
 
 def tiny_items():
     empty = "".join(f"def test_{number}(): pass\n" for number in range(TINY_ITEMS))
     run = _pytest(*ON_KERNEL, cases=_tiny(TINY_ITEMS))
-    yield _multiple("5,000 tiny items over 5,000 empty tests", run, _pytest(tests=empty), 5)
+    yield _multiple("5,000 tiny items over 5,000 empty tests", run, _pytest(tests=empty), about=5)
+
+
+def known_failures():
+    """The kernel writes nothing, so every item fails."""
+    with tempfile.TemporaryDirectory() as folder:
+        cases = Path(folder, "cases.textproto")
+        cases.write_text(_tiny(300))
+        flags = (f"--proto_path={cases}", "--nv_backend=kernel.py:idle")
+        known = f"--nv_known={Path(folder, 'known.textproto')}"
+        _pytest(*flags, known, "--nv_update_known")()
+        seconds = fastest(_pytest(*flags, known), _pytest(*flags, status=1))
+    yield Ratio("300 known failures over the same 300 as plain failures", *seconds, at_most=1.5)
 
 
 def further_algorithms():
@@ -64,7 +80,7 @@ def further_algorithms():
 def scaling():
     few, many = _tiny(TINY_ITEMS // 2), _tiny(5 * TINY_ITEMS)
     name = "Ten times the cases: loading"
-    yield _multiple(name, lambda: load_text(many), lambda: load_text(few), at_most=11)
+    yield _multiple(name, lambda: load_text(many), lambda: load_text(few), about=10, at_most=11)
     for step, make in {
         "collection": lambda text: _pytest(*ON_KERNEL, "--collect-only", cases=text),
         "running": lambda text: _pytest(*ON_KERNEL, cases=text),
@@ -76,27 +92,27 @@ def scaling():
         problems = [layers.resnet50(batch, direction)[2] for direction in DIRECTIONS]
         return lambda: [check(NumpyBackend(), p, algos=("implicit_gemm",)) for p in problems]
 
-    yield _multiple("Ten times the batch", checking(40), checking(4), at_most=11)
+    yield _multiple("Ten times the batch", checking(40), checking(4), about=10, at_most=11)
 
 
-def _multiple(name, large, small, at_most):
-    """The time of `large` over that of `small`.
+def _multiple(name, large, small, about, at_most=math.inf):
+    """The time of `large` over that of `small`, which is expected to be `about` that many times.
 
     `small` is repeated to last about as long, so that both meet the same noise.
     """
 
     def repeated():
-        for _ in range(at_most):
+        for _ in range(about):
             small()
 
     once, repeats = fastest(large, repeated, rounds=4)
-    return Ratio(name, once, repeats / at_most, at_most=at_most)
+    return Ratio(name, once, repeats / about, at_most=at_most)
 
 
 def two_workers():
     flags = ("--nv_suite=standard", "--nv_backend=numpy")
     seconds = fastest(_pytest(*flags), _pytest(*flags, "-n", "2"), rounds=2)
-    yield Ratio("`standard`: one worker's time over two workers'", *seconds, at_least=1.6)
+    yield Ratio("`standard`: one worker's time over two workers'", *seconds)
 
 
 def peak_memory():
@@ -123,7 +139,7 @@ def _tiny(count):
     )
 
 
-def _pytest(*flags, cases="", tests=""):
+def _pytest(*flags, cases="", tests="", status=0):
     """A function that runs pytest, and returns the peak bytes of its largest process."""
     folder = tempfile.TemporaryDirectory()
     files = {"cases.textproto": cases, "kernel.py": KERNEL, "test_empty.py": tests}
@@ -143,7 +159,7 @@ def _pytest(*flags, cases="", tests=""):
         )
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
+        if process.returncode != status:
             sys.exit(f"{' '.join(command)} exited with status {process.returncode}")
         return usage.ru_maxrss * 1024
 

@@ -1,4 +1,6 @@
-"""The cost of checking, as ratios measured side by side on one thread. Exits 1 on a missed target.
+"""The cost of checking, as ratios measured side by side on one thread.
+
+Only the ratios that do not depend on the processor have targets. It exits 1 if one is missed.
 
 python -m tools.benchmarks.speed [MEASURE ...]
 """
@@ -18,6 +20,7 @@ MEASURES = {
     "pooling": reference_speed.pooling,
     "torch": run_speed.whole_torch_run,
     "tiny": run_speed.tiny_items,
+    "known": run_speed.known_failures,
     "algorithms": run_speed.further_algorithms,
     "scaling": run_speed.scaling,
     "workers": run_speed.two_workers,

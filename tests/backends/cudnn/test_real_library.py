@@ -178,7 +178,7 @@ def test_cudnn_agrees_with_every_output_size_of_a_suite(real_library, suite):
                     continue
                 require_no_dilation(sliding)
                 PoolDescriptors(real_library, restated(sliding), "POOLING_MAX")
-            else:
+            elif each.operation.endswith("conv"):
                 ConvDescriptors(real_library, restated(getattr(each, "conv", each)))
             described += 1
     assert described > len(problems) / 2
