@@ -39,6 +39,7 @@ _LAYERS: dict[str, tuple[tuple[int, ...], int, int, str]] = {
     "5x5": ((5, 5), 1, 1, "dense"),
     "stem7x7_stride2": ((7, 7), 2, 1, "rgb"),
     "1d": ((3,), 1, 1, "dense"),
+    "depthwise1d": ((5,), 1, 1, "depthwise"),
     "3x3x3": ((3, 3, 3), 1, 1, "dense"),
     # A kernel may well run the rest on a filter that it has filled out with zeros.
     "dilated3x3": ((3, 3), 1, 2, "dense"),
@@ -48,7 +49,7 @@ _LAYERS: dict[str, tuple[tuple[int, ...], int, int, str]] = {
     "2x2_stride3": ((2, 2), 3, 1, "dense"),
     "dilated1d_stride2": ((3,), 2, 3, "dense"),
 }
-_PLAIN_LAYERS, _COMMONEST = tuple(_LAYERS)[:9], tuple(_LAYERS)[:3]
+_PLAIN_LAYERS, _COMMONEST = tuple(_LAYERS)[:10], tuple(_LAYERS)[:3]
 _WIDTHS = {"tails": (3, 5, 7, 9, 11, 17, 19), "whole_vectors": (16, 16, 32)}
 _SIDES = {1: (21, 30, 37), 2: (7, 9, 10, 13), 3: (4, 5, 6)}
 _LAYOUTS: tuple[Layout, ...] = ("NCHW", "NHWC")

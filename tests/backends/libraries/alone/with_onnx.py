@@ -98,3 +98,8 @@ def odd_int8_filter(engine):
     x, w = np.ones((1, 4, 3, 3), "i1"), np.ones((4, 4, 3, 3), "i1")
     one, zero = np.float32(1), np.int8(0)
     return run(engine, "QLinearConv", x, (one, zero, w, one, zero, one, zero)).ravel(), [36] * 4
+
+
+def empty_output(engine):
+    y = run(engine, "MaxPool", count(1, 1, 2, 1), kernel_shape=[2, 2], strides=[2, 2])
+    return y.shape, [1, 1, 1, 0]

@@ -53,3 +53,7 @@ def inference_nhwc_bias(engine):
 def inference_nhwc_adaptive(engine):
     pool = nn.AdaptiveAvgPool2D((1, 3), data_format="NHWC")
     return deployed(pool, np.ones((2, 1, 8, 7), "f")).shape, [2, 1, 3, 7]
+
+
+def empty_output(engine):
+    return functional.max_pool2d(paddle.ones([1, 1, 2, 1]), 2, 2).shape, [1, 1, 1, 0]
