@@ -56,6 +56,7 @@ suites: $(VENV)/.core
 
 detection: $(VENV)/.dev
 	$(BIN)/python -m tools.benchmarks.detection
+	$(BIN)/python -m tools.benchmarks.fitted_detection
 
 bench: $(VENV)/.dev-all
 	$(BIN)/python -m tools.benchmarks.speed $(ARGS)

@@ -50,6 +50,10 @@ def check(
             "nvlibs_test.check was called while the worker imported the kernel's module. Put the"
             ' call in a test, or under `if __name__ == "__main__":`'
         )
+    if timeout is not None and not timeout > 0:
+        raise BadInput(f"timeout is {timeout}, but must be a positive number of seconds")
+    if max_unsupported is not None and not 0 <= max_unsupported <= 1:
+        raise BadInput(f"max_unsupported is {max_unsupported}, but must be a share from 0 to 1")
     texts = {key: str(value) for key, value in (options or {}).items()}
     settings = Settings(options=texts, seed=seed, timeout=timeout, in_process=in_process)
     try:

@@ -18,15 +18,19 @@ class CheckResult:
     def __init__(
         self, checked: Sequence[tuple[Item, list[Row]]], report: Report, run: gate.RunResult
     ) -> None:
-        #: Whether enough items were checked, and none failed.
-        self.ok = run.status == gate.OK
+        self._ok = run.status == gate.OK
         #: One for each item and algorithm. Their attributes are the fields of docs/report.md.
         self.rows = report.rows
         self._lines = _report_lines(checked, report, run)
 
-    def __bool__(self) -> bool:
-        if not self.ok:
+    @property
+    def ok(self) -> bool:
+        """Whether enough items were checked, and none failed."""
+        if not self._ok:
             _last_failed[:] = [self]
+        return self._ok
+
+    def __bool__(self) -> bool:
         return self.ok
 
     def __str__(self) -> str:

@@ -25,7 +25,8 @@ def draw(fitter: Fitter, operations: Collection[str], rng: Random) -> Item:
         conv = item.problem
         if isinstance(conv, ConvProblem) and not conv.extensions and len(conv.axes) == variant.rank:
             bias = "fused_conv" in operations and ("conv" not in operations or rng.random() < 0.4)
-            layer = fitter.fit(Layer.like(conv).but(bias=bias), variant, rng)
-            problem = layer.problem(rng.choice(fitter.accepts.directions))
+            direction = rng.choice(fitter.directions(variant))
+            layer = fitter.fit(Layer.like(conv).but(bias=bias), variant, direction, rng)
+            problem = layer.problem(direction)
             moved = with_offsets(problem, {name: getattr(conv, name).offset for name in "xwy"})
             return dataclasses.replace(item, problem=moved if fitter.takes(moved) else problem)

@@ -12,13 +12,16 @@ from nvlibs_test.core.problem import Problem
 from nvlibs_test.fitted.layer import Layer
 from nvlibs_test.ops.accepts import Accepts
 
-_MULTIPLES = (2, 4, 8, 16, 32, 64, 128)
+_MULTIPLES = (2, 3, 4, 8, 12, 16, 24, 32, 48, 64, 128, 256, 512)
 _COUNTS = ("groups", "channels", "filters", "batch")
 _WINDOW = ("taps", "stride", "dilation", "pad", "extra_pad")
 # Where to look for a first layer that `where` accepts. Round numbers meet most limits.
 _ROUND_SIZES = (1, 2, 3, 4, 7, 8, 14, 16, 16, 28, 32, 32, 56, 64, 64, 128, 224, 256)
+# Where to look if none of those is accepted.
+_RARE_SIZES = (5, 6, 10, 12, 20, 24, 40, 48, 80, 96, 160, 192, 320, 384, 512, 640, 768, 1024, 2048)
+_RARE_TAPS = (1, 1, 1, 3, 3, 5, 6, 7, 8, 9, 13, 15, 31, 32)
 _REMEMBERED_LAYERS = 1 << 16
-_START_DRAWS = 20_000
+_START_DRAWS = 15_000  # Of each of the two kinds.
 _STARTS_WANTED = 12
 _MAX_START_MULTIPLY_ADDS = 1 << 28
 
@@ -36,28 +39,33 @@ class Fitter:
 
     def __init__(self, accepts: Accepts, takes: Callable[[Problem], bool]) -> None:
         self.accepts, self.takes = accepts, takes
-        self._starts: dict[Variant, list[Layer]] = {}
+        self._starts: dict[tuple[Variant, str], list[Layer]] = {}
         # Under a narrow `where`, the same few layers are tried again and again.
         self._is_taken = functools.lru_cache(_REMEMBERED_LAYERS)(self._ask_back_end)
 
     def variants(self) -> list[Variant]:
-        """Those for which some layer is accepted."""
+        """Those for which some layer is accepted, in some direction."""
         layouts = self.accepts.layouts
         if "strided" in layouts:
             layouts = ("NCHW", "NHWC", "NCHW_gaps", "NHWC_gaps")
         every = itertools.product(self.accepts.dtypes, layouts, self.accepts.ranks)
-        return [v for v in itertools.starmap(Variant, every) if self._starts_of(v)]
+        return [v for v in itertools.starmap(Variant, every) if self.directions(v)]
 
-    def fit(self, wanted: Layer, variant: Variant, rng: Random) -> Layer:
+    def directions(self, variant: Variant) -> list[str]:
+        """Those in which some layer is accepted. `where` may set other limits for each."""
+        return [d for d in self.accepts.directions if self._starts_of(variant, d)]
+
+    def fit(self, wanted: Layer, variant: Variant, direction: str, rng: Random) -> Layer:
         """An accepted layer: from one that is known to be, it takes every step towards `wanted`
         that the back end allows.
         """
         wanted = self._declared(wanted, variant)
-        if self._is_taken(wanted):
+        is_taken = functools.partial(self._is_taken, direction)
+        if is_taken(wanted):
             return wanted
-        layer = rng.choice(self._starts_of(variant))
+        layer = rng.choice(self._starts_of(variant, direction))
         for step in _steps(wanted):
-            layer = next(filter(self._is_taken, step(layer)), layer)
+            layer = next(filter(is_taken, step(layer)), layer)
         return layer
 
     def _declared(self, layer: Layer, variant: Variant) -> Layer:
@@ -79,24 +87,31 @@ class Fitter:
                 changes |= values
         return layer.but(dtype=variant.dtype, layout=variant.layout, **changes)
 
-    def _ask_back_end(self, layer: Layer) -> bool:
+    def _ask_back_end(self, direction: str, layer: Layer) -> bool:
         try:
-            problems = [layer.problem(direction) for direction in self.accepts.directions]
+            problem = layer.problem(direction)
         except InvalidProblem:
             return False
         # No kernel could pass one whose windows see only padding.
-        return all(not p.is_always_zero and self.takes(p) for p in problems)
+        return not problem.is_always_zero and self.takes(problem)
 
-    def _starts_of(self, variant: Variant) -> list[Layer]:
+    def _starts_of(self, variant: Variant, direction: str) -> list[Layer]:
         """A few accepted layers. They depend on the declaration alone."""
-        if variant not in self._starts:
-            rng = Random(f"starts {variant.rank}")
-            drawn = (_round_layer(rng, variant.rank) for _ in range(_START_DRAWS))
-            taken = filter(self._is_taken, (self._declared(layer, variant) for layer in drawn))
-            found = sorted(itertools.islice(taken, 3 * _STARTS_WANTED), key=_multiply_adds)
+        if (variant, direction) not in self._starts:
+            found = self._search(_round_layer, variant, direction)
+            found = found or self._search(_rare_layer, variant, direction)
             affordable = [one for one in found if _multiply_adds(one) <= _MAX_START_MULTIPLY_ADDS]
-            self._starts[variant] = affordable[:_STARTS_WANTED] or found[:1]
-        return self._starts[variant]
+            self._starts[variant, direction] = affordable[:_STARTS_WANTED] or found[:1]
+        return self._starts[variant, direction]
+
+    def _search(
+        self, draw: Callable[[Random, int], Layer], variant: Variant, direction: str
+    ) -> list[Layer]:
+        """Some accepted layers among those that `draw` gives, the cheapest first."""
+        rng = Random(f"starts {variant.rank}")
+        drawn = (self._declared(draw(rng, variant.rank), variant) for _ in range(_START_DRAWS))
+        taken = (layer for layer in drawn if self._is_taken(direction, layer))
+        return sorted(itertools.islice(taken, 3 * _STARTS_WANTED), key=_multiply_adds)
 
 
 def _multiply_adds(layer: Layer) -> int:
@@ -123,6 +138,22 @@ def _round_layer(rng: Random, rank: int) -> Layer:
         extra_pad=(0,) * rank,
         groups=groups,
     )
+
+
+def _rare_layer(rng: Random, rank: int) -> Layer:
+    """A round layer in which some counts are less usual, or the filter is not square."""
+    layer = _round_layer(rng, rank)
+    if rng.random() < 0.5:
+        layer = layer.but(channels=rng.choice(_RARE_SIZES))
+    if rng.random() < 0.5:
+        layer = layer.but(filters=rng.choice((layer.channels, *_RARE_SIZES)))
+    if rng.random() < 0.3:
+        layer = layer.but(size=(rng.choice(_RARE_SIZES),) * rank)
+    if rng.random() < 0.5:
+        sides = tuple(rng.choice(_RARE_TAPS) for _ in range(rank))
+        taps = rng.choice((sides, sides[:1] * rank))
+        layer = layer.but(taps=taps, pad=rng.choice(((0,) * rank, tuple(t // 2 for t in taps))))
+    return layer
 
 
 def _steps(wanted: Layer) -> Iterator[Callable[[Layer], Iterator[Layer]]]:
@@ -168,4 +199,4 @@ def _steps(wanted: Layer) -> Iterator[Callable[[Layer], Iterator[Layer]]]:
 def _rounded_up(value: int) -> list[int]:
     """The value itself, and then what meets the usual limits: odd, or a multiple."""
     multiples = [-(-value // multiple) * multiple for multiple in _MULTIPLES]
-    return list(dict.fromkeys([value, value + 1, *multiples]))
+    return sorted({value, value + 1, *multiples})

@@ -179,6 +179,15 @@ def near_misses(draw: Drawer) -> Iterator[Layer]:
             yield draw.layer(windows, outputs, groups=1, **aligned)
 
 
+def mixed_windows(draw: Drawer) -> Iterator[Layer]:
+    """One usual window on one axis and another on the rest, as in a 1x7 or a 3x1x1 layer."""
+    windows = (*_USUAL_WINDOWS[:5], Window(5, pad=2), Window(7, pad=3))
+    for one, rest in itertools.permutations(windows, 2) if draw.rank > 1 else ():
+        axis = draw.rng.randrange(draw.rank) if draw.rank > 2 else 0
+        outputs = [draw.rng.randint(3, 9) for _ in range(draw.rank)]
+        yield draw.layer([one if a == axis else rest for a in range(draw.rank)], outputs, groups=1)
+
+
 def odd_windows(draw: Drawer) -> Iterator[Layer]:
     """Filter sides, strides, pads and dilations that differ between the axes, and long filters."""
     for _ in range(100):
@@ -270,6 +279,7 @@ SMALL_PARTS: tuple[Part, ...] = (
     batch,
     usual_windows,
     near_misses,
+    mixed_windows,
     odd_windows,
     thin_outputs,
     groups,

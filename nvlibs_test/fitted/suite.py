@@ -26,16 +26,18 @@ def suite_text(fitter: Fitter) -> str:
     """Raises BadInput if no layer can be found that the back end takes."""
     variants = require_variants(fitter)
     rounds = min(len(variants), _MAX_ROUNDS // len(fitter.accepts.directions))
-    names: set[str] = set()
+    written: dict[str, set[str]] = {}  # The directions of each layer, by its name.
     sections = []
 
     def add(part: Part, round_numbers: Sequence[int]) -> None:
         texts = []
         for number in round_numbers:
-            for layer in _layers(fitter, part, variants, number):
-                if layer.name() not in names and _is_affordable(layer):
-                    names.add(layer.name())
-                    texts += _case_texts(fitter, layer, f"{part.__name__}.{layer.name()}")
+            for layer, directions in _layers(fitter, part, variants, number):
+                if _is_affordable(layer):
+                    done = written.setdefault(layer.name(), set())
+                    new = tuple(direction for direction in directions if direction not in done)
+                    done.update(new)
+                    texts += _case_texts(fitter, layer, new, f"{part.__name__}.{layer.name()}")
         if texts:
             sections.append(comment(f"{part.__name__}: {part.__doc__}") + "".join(texts))
 
@@ -44,31 +46,47 @@ def suite_text(fitter: Fitter) -> str:
     for part in LARGE_PARTS:
         add(part, [0])
     for number in range(rounds, rounds + _MAX_EXTRA_ROUNDS):
-        if len(names) >= _MIN_CASES:
+        if len(written) >= _MIN_CASES:
             break
         add(assorted, [number])
-    usual = _layers(fitter, usual_windows, variants, 0)
+    usual = (layer for layer, _ in _layers(fitter, usual_windows, variants, 0))
     moved = offset_items(filter(_is_affordable, usual), fitter.accepts.directions, fitter.takes)
     if texts := list(dict.fromkeys(map(case_text, moved))):
         sections.append(comment("offsets: Tensors at the least alignment.") + "".join(texts))
-    if not names:
+    if not written:
         raise BadInput(f"every case that fits has over {_MAX_MULTIPLY_ADDS:,} multiply-adds")
     return "\n".join(sections)
 
 
 def require_variants(fitter: Fitter) -> list[Variant]:
-    if variants := fitter.variants():
-        return variants
-    raise BadInput(
-        "no convolution was found that `where` accepts. Check it, or write a case file for the"
-        " shapes that the kernel takes"
-    )
+    """Raises BadInput if a declared type, layout, rank or direction would go unchecked."""
+    accepts, variants = fitter.accepts, fitter.variants()
+    remedy = "Check it, or write a case file for the shapes that the kernel takes"
+    if not variants:
+        raise BadInput(f"no convolution was found that `where` accepts. {remedy}")
+    layouts = () if "strided" in accepts.layouts else accepts.layouts
+    directions = {direction for variant in variants for direction in fitter.directions(variant)}
+    missing = [
+        *(f"type {t}" for t in accepts.dtypes if all(t != v.dtype for v in variants)),
+        *(f"layout {name}" for name in layouts if all(name != v.layout for v in variants)),
+        *(f"rank {rank}" for rank in accepts.ranks if all(rank != v.rank for v in variants)),
+        *(f"direction {d}" for d in accepts.directions if d not in directions),
+    ]
+    if missing:
+        raise BadInput(
+            f"the kernel declares {' and '.join(missing)}, but no such convolution was found that"
+            f" `where` accepts. {remedy}"
+        )
+    return variants
 
 
-def _layers(fitter: Fitter, part: Part, variants: list[Variant], number: int) -> Iterator[Layer]:
-    """One round of a part. Over as many rounds as there are variants, each variant gets all of it.
+def _layers(
+    fitter: Fitter, part: Part, variants: list[Variant], number: int
+) -> Iterator[tuple[Layer, list[str]]]:
+    """One round of a part: each layer, with the directions in which it is accepted.
 
-    The turns are shuffled, or a variant would get only some remainders of the counts.
+    Over as many rounds as there are variants, each variant gets the whole part. The turns are
+    shuffled, or a variant would get only some remainders of the counts.
     """
     seed = f"{part.__name__} {number}"
     turns = Random(part.__name__)
@@ -79,17 +97,21 @@ def _layers(fitter: Fitter, part: Part, variants: list[Variant], number: int) ->
     for layers in itertools.zip_longest(*by_rank.values()):
         variant = variants[(turns.randrange(len(variants)) + number) % len(variants)]
         if wanted := dict(zip(by_rank, layers))[variant.rank]:
-            yield fitter.fit(wanted, variant, Random(f"{seed} {wanted.name()}"))
+            fitted: dict[Layer, list[str]] = {}
+            for direction in fitter.directions(variant):
+                layer = fitter.fit(wanted, variant, direction, Random(f"{seed} {wanted.name()}"))
+                fitted.setdefault(layer, []).append(direction)
+            yield from fitted.items()
 
 
 def _is_affordable(layer: Layer) -> bool:
     return layer.problem().multiply_adds <= _MAX_MULTIPLY_ADDS
 
 
-def _case_texts(fitter: Fitter, layer: Layer, label: str) -> list[str]:
+def _case_texts(fitter: Fitter, layer: Layer, directions: tuple[str, ...], label: str) -> list[str]:
     """A bias makes a case forward only, so the gradients then have cases of their own."""
-    directions = fitter.accepts.directions
     if directions == DIRECTIONS and not layer.bias:
         return [case_text(Item(layer.problem(), label=label), all_directions=True)]
-    labels = {d: label if d == directions[0] else f"{label}_{d}" for d in directions}
+    first = fitter.accepts.directions[0]
+    labels = {d: label if d == first else f"{label}_{d}" for d in directions}
     return [case_text(Item(layer.problem(d), label=labels[d])) for d in directions]

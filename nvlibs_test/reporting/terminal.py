@@ -66,10 +66,15 @@ def describe_item(item: Item) -> str:
     return ", ".join(parts)
 
 
-def _headline(row: Row) -> str:
+def shown_check(row: Row) -> str | None:
     """A gross error is not headed `rounding`, which would invite loosening a tolerance."""
+    is_gross = row.distance and row.tolerance and row.distance > _FAR * row.tolerance
+    return "wrong values" if row.check == "rounding" and is_gross else row.check
+
+
+def _headline(row: Row) -> str:
     distance, tolerance = row.distance, row.tolerance
-    if row.check == "rounding" and distance and tolerance and distance > _FAR * tolerance:
+    if shown_check(row) != row.check and distance and tolerance:
         times = f"{distance / tolerance:,.0f}" if distance < 1e6 * tolerance else "over a million"
         return f"[wrong values] {row.reason}; far beyond rounding, at {times} times the tolerance"
     return describe_failure(row)

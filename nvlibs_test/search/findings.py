@@ -11,6 +11,7 @@ from nvlibs_test.core.flags import flags_for
 from nvlibs_test.core.item import Item
 from nvlibs_test.core.row import NO_ALGORITHM
 from nvlibs_test.reporting.environment import STEERING_VARIABLES, describe_backend, environment
+from nvlibs_test.reporting.terminal import shown_check
 from nvlibs_test.schema.textproto import printable
 from nvlibs_test.search.candidates import complexity, traits
 from nvlibs_test.search.client import HANG, Failure, SearchClient, failures
@@ -148,7 +149,7 @@ def _labelled(failure: Failure, number: int) -> Item:
 def _notes(finding: Finding) -> Iterator[str]:
     failure = finding.failure
     reason = failure.row.reason.partition("\n")[0]
-    yield f"{headline(failure)}: [{failure.row.check}] {reason}"
+    yield f"{headline(failure)}: [{shown_check(failure.row)}] {reason}"
     if finding.also:
         yield f"Likewise in {', '.join(finding.also)}."
     if finding.minimal:

@@ -34,8 +34,13 @@ def pickled(kernel: object) -> bytes:
 
 
 def _worker_can_import(name: str) -> bool:
-    """Not a module that was loaded from a path, as some of pytest's import modes do."""
-    return importlib.machinery.PathFinder.find_spec(name.partition(".")[0]) is not None
+    """Not a module that was loaded from a path, as some of pytest's import modes do.
+
+    Its name would give the worker nothing, or another file's function.
+    """
+    package = name.partition(".")[0]
+    spec = importlib.machinery.PathFinder.find_spec(package)
+    return spec is not None and spec.origin == getattr(sys.modules.get(package), "__file__", None)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

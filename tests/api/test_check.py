@@ -1,6 +1,7 @@
 """`nvlibs_test.check`, from a script, from a test and on a terminal."""
 
 import fcntl
+import importlib.util
 import os
 import pty
 import struct
@@ -12,6 +13,7 @@ import threading
 import pytest
 
 from nvlibs_test import BadInput, check, kernel
+from nvlibs_test.api.result import take_failed_results
 from tests.support.own_kernels import layer, narrow
 from tests.support.running import ROOT, run_python
 
@@ -30,6 +32,32 @@ def test_cases_are_a_suite_a_file_or_text(tmp_path):
     assert {row.id.split("/")[0] for row in result.rows} == {"smoke", "mine", "text", "text#2"}
     with pytest.raises(BadInput, match="did you mean smoke"):
         check(kernel(narrow), "smok", in_process=True)
+
+
+@pytest.mark.parametrize("limit", [{"timeout": -1}, {"max_unsupported": 50}])
+def test_a_limit_out_of_range_is_refused(limit):
+    with pytest.raises(BadInput, match=next(iter(limit))):
+        check(kernel(narrow), layer(), **limit)
+
+
+def test_asserting_ok_also_keeps_the_report_for_pytest():
+    result = check(kernel(lambda x, w: x), layer(), in_process=True)
+    assert not result.ok
+    assert take_failed_results() == [result]
+
+
+def test_a_module_is_not_taken_for_another_of_its_name(tmp_path, monkeypatch):
+    for folder, factor in (("on_path", 1), ("loaded", 2)):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "twin.py").write_text(
+            f"{PREAMBLE}@nvlibs_test.kernel\n"
+            f"def conv(x, w): return {factor} * narrow(x, w, None, None)\n"
+        )
+    monkeypatch.syspath_prepend(tmp_path / "on_path")
+    spec = importlib.util.spec_from_file_location("twin", tmp_path / "loaded" / "twin.py")
+    monkeypatch.setitem(sys.modules, "twin", module := importlib.util.module_from_spec(spec))
+    spec.loader.exec_module(module)
+    assert [row.outcome for row in check(module.conv, layer()).rows] == ["failed"]
 
 
 def test_a_crash_or_a_hang_in_a_function_of_main_costs_one_row(tmp_path):

@@ -7,6 +7,7 @@ import pytest
 import nvlibs_test
 from nvlibs_test import Accepts, BadInput, kernel
 from nvlibs_test.cases.loader import load_file, load_text
+from nvlibs_test.fitted import fitting
 from nvlibs_test.fitted.fitting import Fitter
 from nvlibs_test.fitted.suite import suite_text
 from tests.support.own_kernels import narrow
@@ -75,6 +76,8 @@ def test_it_covers_what_a_narrow_kernel_gets_wrong():
         lambda p: p.stride[0] != p.stride[1],
         lambda p: p.pad_before[0] != p.pad_before[1],
         lambda p: p.w.shape[2] != p.w.shape[3],
+        lambda p: (p.w.shape[2:], p.pad_before, p.stride) == ((1, 7), (0, 3), (1, 1)),
+        lambda p: (p.w.shape[2:], p.pad_before, p.stride) == ((3, 1), (1, 0), (1, 1)),
         lambda p: p.y.shape[3] == 1 < p.y.shape[2],
         lambda p: (p.x.shape[1:], p.w.shape, p.stride) == ((3, 224, 224), (64, 3, 7, 7), (2, 2)),
         lambda p: p.w.size // p.w.shape[0] > 30_000,
@@ -89,15 +92,48 @@ def test_a_limit_leaves_the_other_sizes_as_they_were():
     assert set(range(1, 129)) <= {p.y.shape[3] for p in problems}
 
 
+def test_a_limit_on_the_gradients_leaves_the_forward_cases_as_they_were():
+    accepts = Accepts(
+        layouts=["NHWC"],
+        features=["stride", "padding"],
+        directions=["fwd", "bwd_data"],
+        where=lambda p: p.direction == "fwd" or p.stride == (1, 1),
+    )
+    problems = problems_for(accepts)
+    assert [p for p in problems if p.direction == "fwd"] == problems_for(NARROW)
+    assert sum(p.direction == "bwd_data" for p in problems) >= 500
+    assert not any(map(accepts.why_not, problems))
+
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        lambda p: p.x.shape[1] % 24 == 0 and p.w.shape[0] % 12 == 0,
+        lambda p: p.x.shape[1] % 512 == 0,
+        lambda p: p.w.shape[2:] == (1, 7),
+        lambda p: p.w.shape[2:] == (9, 9),
+    ],
+)
+def test_shapes_are_found_for_less_usual_limits(where, monkeypatch):
+    monkeypatch.setattr(fitting, "_START_DRAWS", 1000)
+    accepts = Accepts(features=["padding"], where=where)
+    assert Fitter(accepts, lambda problem: not accepts.why_not(problem)).variants()
+
+
 @pytest.mark.parametrize(
     ("subject", "words"),
     [
         (kernel(where=lambda p: p.x.shape[1] == 1234)(narrow), "no convolution was found"),
+        (
+            kernel(dtypes=["float32", "float16"], where=lambda p: p.x.dtype == "float32")(narrow),
+            "declares type float16, but no such convolution",
+        ),
         (kernel(where=lambda p: p.channels)(narrow), "`where` raised AttributeError"),
         ("numpy", "numpy declares nothing"),
     ],
 )
-def test_a_kernel_that_nothing_fits_is_an_error(subject, words):
+def test_a_kernel_that_nothing_fits_is_an_error(subject, words, monkeypatch):
+    monkeypatch.setattr(fitting, "_START_DRAWS", 1000)
     with pytest.raises(BadInput, match=words):
         nvlibs_test.check(subject, in_process=True)
 
@@ -130,6 +166,7 @@ def test_a_failure_leads_to_the_bug(buggy):
     shrunk = run_python(buggy, "-c", shell, row["shrink"], env=ENV)
     assert shrunk.status == 0, shrunk.output
     assert "dimension: [1, 2, 1, 1]" in shrunk.output
+    assert "[wrong values]" in shrunk.output
 
 
 def test_known_failures_work_on_it(buggy):

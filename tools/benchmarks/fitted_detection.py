@@ -7,9 +7,9 @@ import argparse
 import sys
 import tempfile
 
+from nvlibs_test.backends.registry import as_backend
 from nvlibs_test.core.row import FAILURES
 from nvlibs_test.core.settings import Settings
-from nvlibs_test.backends.registry import as_backend
 from nvlibs_test.fitted.sources import load_cases
 from nvlibs_test.worker.client import WorkerClient
 from tools.faults.narrow import BUGS, NO_BUG, compile_library, is_real, narrow_kernel

@@ -3,7 +3,7 @@
 import inspect
 from typing import Any
 
-from nvlibs_test.core.arrays import bits
+from nvlibs_test.core.arrays import Array, bits
 from nvlibs_test.core.backend import Algorithm, Backend, Kernel, KernelError, Unavailable
 from nvlibs_test.core.element_types import ELEMENT_TYPES
 
@@ -17,15 +17,15 @@ class FunctionBackend(Backend):
 
     def run(self, call: Any, algorithm: Algorithm) -> None:
         returned = self._function(call)
-        if hasattr(returned, "shape") and _is_untouched(call):
+        if hasattr(returned, "shape") and is_unwritten(call.result):
             raise KernelError(
                 "the function returned an array and left call.result unwritten. Write"
                 " `call.result[...] = values`, or use @nvlibs_test.kernel, where it may be returned"
             )
 
 
-def _is_untouched(call: Any) -> bool:
-    return bool((bits(call.result) == ELEMENT_TYPES[call.result.dtype].poison).all())
+def is_unwritten(result: Array) -> bool:
+    return bool((bits(result) == ELEMENT_TYPES[result.dtype].poison).all())
 
 
 def _require_one_argument(function: Kernel) -> None:

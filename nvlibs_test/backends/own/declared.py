@@ -6,7 +6,9 @@ from typing import Any
 
 from nvlibs_test.backends.lowering.dialect import Dialect
 from nvlibs_test.backends.lowering.lower import Lowered, lower
+from nvlibs_test.backends.lowering.store import store
 from nvlibs_test.backends.own.arrays import PlainArrays, TorchTensors
+from nvlibs_test.backends.own.call_function import is_unwritten
 from nvlibs_test.backends.own.decorator import Declaration
 from nvlibs_test.core.arrays import Array, aligned_zeros
 from nvlibs_test.core.backend import Algorithm, Backend, Kernel, KernelError, WrongShape, misaligned
@@ -78,14 +80,25 @@ class DeclaredBackend(Backend):
         try:
             keywords = self._keywords(p, bias, call.y)
             returned = self._declared.function(lend(call.x), lend(call.w), **keywords)
-            return None if "out" in keywords else self._checked(returned, p.y)
+            if "out" not in keywords:
+                return self._checked(returned, p.y)
         finally:
             self._arrays.take_back()
+        if hasattr(returned, "shape") and returned is not keywords["out"] and is_unwritten(call.y):
+            raise KernelError(
+                "the function returned an array and left `out` unwritten. Write"
+                " `out[...] = values`, or remove that parameter"
+            )
+        return None
 
     def _gradient(self, call: ConvCall) -> Array:
-        """The tensor whose gradient is wanted holds zeros, since a gradient does not read it."""
+        """A gradient does not depend on the tensor that it is for. That holds ones, since zeros
+        would hide a kernel that adds it in.
+        """
         p, index = call.problem, _GRADIENTS[call.direction]
-        call = dataclasses.replace(call, **{p.result_name: zeros(self._xp, p.result)})
+        ones = zeros(self._xp, p.result)
+        store(ones, self._xp.ones(ones.shape, "float32"))
+        call = dataclasses.replace(call, **{p.result_name: ones})
         try:
             x, w, dy = map(self._arrays.lend, (call.x, call.w, call.y))
             if not self._declared.gradients:

@@ -1,6 +1,8 @@
 """`@nvlibs_test.kernel`: a function with torch's conventions, and what it takes."""
 
+import dataclasses
 import functools
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar, overload
@@ -35,8 +37,13 @@ class Declaration:
     alignment: int
 
 
-def declaration_of(candidate: object) -> Declaration | None:
-    return getattr(candidate, _DECLARATION, None)
+def declaration_of(candidate: Function) -> Declaration | None:
+    """A decorator above ours, such as torch.compile, copies the declaration onto a new function.
+
+    That is the one that the user calls, so it is the one to check.
+    """
+    declaration: Declaration | None = getattr(candidate, _DECLARATION, None)
+    return declaration and dataclasses.replace(declaration, function=candidate)
 
 
 @overload
@@ -112,12 +119,14 @@ def kernel(
 def _check_arguments(arrays: str, device: str, numerics: object, gradients: object) -> None:
     if arrays not in _ARRAYS:
         raise ValueError(f"arrays is {arrays!r}; {near_miss(str(arrays), _ARRAYS)}")
-    if str(device).partition(":")[0] not in ("cpu", "cuda"):
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", str(device)):
         raise ValueError(f"device is {device!r}; choose from cpu, cuda")
     if arrays == "numpy" and device != "cpu":
         raise ValueError('NumPy arrays are on the host; state arrays="torch" or arrays="cupy"')
     if not isinstance(numerics, Numerics):
         raise ValueError("numerics must be an nvlibs_test.Numerics")
+    if not (isinstance(gradients, bool) or callable(gradients)):
+        raise ValueError("gradients must be True, False or a function")
     if gradients is True and arrays != "torch":
         raise ValueError(
             'gradients=True uses autograd, and so needs arrays="torch". For other arrays, give a'

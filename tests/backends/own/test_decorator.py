@@ -61,6 +61,34 @@ def test_what_is_emulated_keeps_the_layout_and_the_alignment(function, feature):
         assert array.ctypes.data % 256 == 0
 
 
+def test_a_decorator_above_ours_is_checked_too():
+    right = kernel(narrow)
+
+    @functools.wraps(right)
+    def doubled(*arrays, **keywords):
+        return 2 * right(*arrays, **keywords)
+
+    assert [check(one, layer()).ok for one in (right, doubled)] == [True, False]
+
+
+def test_a_function_that_takes_out_and_returns_another_array_is_told_so():
+    def returns(x, w, out, stride, padding):
+        return narrow(x, w, stride, padding)
+
+    def does_both(x, w, out, stride, padding):
+        into_out(x, w, out, stride, padding)
+        return out.copy()
+
+    assert "left `out` unwritten" in check(kernel(returns), layer()).rows[0].reason
+    assert check(kernel(does_both), layer())
+
+
+@pytest.mark.parametrize("arguments", [{"gradients": "yes"}, {"device": "cuda:x"}])
+def test_a_misspelt_choice_is_refused(arguments):
+    with pytest.raises(ValueError, match=next(iter(arguments))):
+        kernel(arrays="torch", **arguments)
+
+
 def test_out_is_guarded():
     def overruns(x, w, out, stride, padding):
         into_out(x, w, out, stride, padding)
@@ -168,6 +196,13 @@ def test_gradients_come_from_a_second_function():
     for backward, last in ((gradients, "passed"), (functools.partial(gradients, last=1), "failed")):
         rows = check(kernel(gradients=backward)(pointwise), case).rows
         assert [row.outcome for row in rows] == ["passed", "passed", last]
+
+    def added_to_the_inputs(x, w, dy):
+        dx, dw = gradients(x, w, dy)
+        return x + dx, w + dw
+
+    rows = check(kernel(gradients=added_to_the_inputs)(pointwise), case).rows
+    assert [row.outcome for row in rows] == ["passed", "failed", "failed"]
 
 
 def test_a_class_makes_the_same_declaration():
