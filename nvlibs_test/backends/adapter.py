@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, Generic, TypeVar
 
 from nvlibs_test.backends.lowering.dialect import AS_STATED, Dialect
-from nvlibs_test.backends.lowering.lower import lower
+from nvlibs_test.backends.lowering.lower import Lowered, lower
 from nvlibs_test.backends.refusals import NO_SLIDING_WINDOW, require_known
 from nvlibs_test.core.backend import Algorithm, Backend, Kernel, Unsupported
 from nvlibs_test.core.problem import Problem
@@ -109,10 +109,17 @@ class AdapterBackend(Backend):
         return lowered.label(algorithm) if algorithm else None
 
     def prepare(self, problem: Problem, algorithm: Algorithm) -> Kernel:
-        lowered = lower(problem, self._adapter(problem).algorithm_dialect(problem, algorithm))
-        kernel = self._adapter(lowered.problem).prepare(lowered.problem, algorithm)
+        lowered = self.lowered(problem, algorithm)
+        kernel = self.library_kernel(lowered.problem, algorithm)
         xp = self.array_module
         return lowered.wrap(kernel, importlib.import_module(xp) if isinstance(xp, str) else xp)
+
+    def lowered(self, problem: Problem, algorithm: Algorithm) -> Lowered:
+        return lower(problem, self._adapter(problem).algorithm_dialect(problem, algorithm))
+
+    def library_kernel(self, restated: Problem, algorithm: Algorithm) -> Kernel:
+        """The adapter's own kernel for a lowered problem, with nothing emulated around it."""
+        return self._adapter(restated).prepare(restated, algorithm)
 
     def _adapter(self, problem: Problem) -> Adapter[Any]:
         for adapter in self.adapters:

@@ -18,6 +18,9 @@ from nvlibs_test.plugin import algo_globs
 from nvlibs_test.worker.client import WorkerClient
 from nvlibs_test.worker.process import WorkerLost
 
+EXAMPLES = """\
+nvlibs-test algos cases.textproto --backend=cudnn
+"""
 _Kind: TypeAlias = Literal["usable", "refused", "error"]
 _NOTHING_LISTED = 5
 

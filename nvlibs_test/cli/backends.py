@@ -9,6 +9,11 @@ from nvlibs_test.core.errors import BadInput
 from nvlibs_test.core.settings import Settings
 from nvlibs_test.worker.client import WorkerClient
 
+EXAMPLES = """\
+nvlibs-test backends
+nvlibs-test backends torch onnxruntime
+"""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(

@@ -28,6 +28,9 @@ from nvlibs_test.reporting.files import require_writable, write_atomically
 from nvlibs_test.worker.client import WorkerClient
 from nvlibs_test.worker.process import WorkerLost
 
+EXAMPLES = """\
+nvlibs-test bench --proto_path=layers.textproto --backend=torch --output=times.json
+"""
 _INTERNAL_ERROR = 3
 _NOTHING_TIMED = 5
 

@@ -13,6 +13,10 @@ from nvlibs_test.reporting.files import require_writable, write_atomically
 from nvlibs_test.reporting.markup import one_line
 from nvlibs_test.reporting.reading import as_report, json_files, read_json, runs, shard_differences
 
+EXAMPLES = """\
+nvlibs-test diff old.json new.json
+nvlibs-test diff old_shards new_shards --output=diff.md
+"""
 _SHOWN = 8  # Rows of each kind, so that a diff fits a screen.
 _NOTHING_COMPARED = 5
 

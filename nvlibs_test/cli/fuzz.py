@@ -7,6 +7,9 @@ from pathlib import Path
 from nvlibs_test.core.errors import BadInput, near_miss
 from nvlibs_test.core.flags import add_settings_flags, flags_for, number, settings_from
 
+EXAMPLES = """\
+nvlibs-test fuzz --backend=torch --seconds=300 --output=found.textproto
+"""
 _DEFAULT_SECONDS = 60.0
 _INTERNAL_ERROR = 3
 

@@ -11,6 +11,10 @@ from nvlibs_test.core.settings import Settings
 from nvlibs_test.reporting.files import require_writable, write_atomically
 from nvlibs_test.schema.textproto import printable
 
+EXAMPLES = """\
+nvlibs-test generate depthwise --seed=1 --output=depthwise.textproto
+nvlibs-test generate fitted --backend=kernel.py:conv
+"""
 _NUMBERS = ("seed", "max_multiply_adds", "max_bytes", "minimum_channel_size")
 
 

@@ -8,6 +8,10 @@ from nvlibs_test.cases.loader import CaseFile, load_paths, load_text
 from nvlibs_test.checks.weak_cases import what_would_pass
 from nvlibs_test.core.errors import WrongKind
 
+EXAMPLES = """\
+nvlibs-test lint cases.textproto more_cases/
+"""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", metavar="FILE", help="a file or a folder of them")

@@ -1,7 +1,7 @@
 """Parses the command line and runs a subcommand.
 
-A subcommand is a module of this package with a docstring, `add_arguments(parser)` and
-`main(arguments)`, which returns the exit status.
+A subcommand is a module of this package with a docstring, `EXAMPLES` for its help,
+`add_arguments(parser)` and `main(arguments)`, which returns the exit status.
 """
 
 import argparse
@@ -9,6 +9,7 @@ import importlib
 import io
 import pkgutil
 import sys
+import textwrap
 import traceback
 from typing import NoReturn
 
@@ -32,7 +33,7 @@ class _Parser(argparse_flags.ArgumentParser):  # type: ignore[misc]
         sys.exit(_BAD_INPUT)
 
 
-def _parse(argv: list[str]) -> argparse.Namespace:
+def parse(argv: list[str]) -> argparse.Namespace:
     parser = _Parser(prog="nvlibs-test", description="Cases themselves run through pytest.")
     parser.add_argument("--version", action="version", version=f"nvlibs-test {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -42,6 +43,9 @@ def _parse(argv: list[str]) -> argparse.Namespace:
             continue
         name = module_name.rstrip("_")  # `import` cannot be a module's name.
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        if examples := getattr(module, "EXAMPLES", None):  # Or `add_arguments` sets the epilog.
+            command.epilog = f"examples:\n{textwrap.indent(examples, '  ')}"
+            command.formatter_class = argparse.RawDescriptionHelpFormatter
         module.add_arguments(command)
         command.set_defaults(main=module.main)
     return parser.parse_args(argv[1:])
@@ -70,7 +74,7 @@ def run() -> None:
     stdout = sys.stdout = GuardedStream(sys.stdout, stop_at_broken_pipe=True)
     sys.stderr = GuardedStream(sys.stderr)
     try:
-        app.run(_main, flags_parser=_parse)
+        app.run(_main, flags_parser=parse)
     finally:
         if failure := stdout.failure():
             if isinstance(stdout.error, BrokenPipeError):

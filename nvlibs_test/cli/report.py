@@ -9,6 +9,11 @@ from nvlibs_test.reporting.markdown_page import markdown_page
 from nvlibs_test.reporting.overview import Overview
 from nvlibs_test.reporting.reading import as_report, json_files, read_json, runs
 
+EXAMPLES = """\
+nvlibs-test report report.json --output=report.html
+nvlibs-test report shards/ --output=summary.md
+"""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
