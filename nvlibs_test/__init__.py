@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
     from nvlibs_test.ops.pool.call import PoolCall
     from nvlibs_test.ops.pool.problem import PoolProblem
+    from nvlibs_test.ops.pool_indices.call import PoolIndicesCall
+    from nvlibs_test.ops.pool_indices.problem import PoolIndicesProblem
     from nvlibs_test.ops.quantized_conv.call import QuantizedConvCall
     from nvlibs_test.ops.quantized_conv.problem import QuantizedConvProblem
 
@@ -43,6 +45,8 @@ __all__ = [
     "FusedConvProblem",
     "Numerics",
     "PoolCall",
+    "PoolIndicesCall",
+    "PoolIndicesProblem",
     "PoolProblem",
     "QuantizedConvCall",
     "QuantizedConvProblem",
@@ -68,6 +72,8 @@ _HOMES = {
     "FusedConvProblem": "ops.fused_conv.problem",
     "Numerics": "core.backend",
     "PoolCall": "ops.pool.call",
+    "PoolIndicesCall": "ops.pool_indices.call",
+    "PoolIndicesProblem": "ops.pool_indices.problem",
     "PoolProblem": "ops.pool.problem",
     "QuantizedConvCall": "ops.quantized_conv.call",
     "QuantizedConvProblem": "ops.quantized_conv.problem",

@@ -26,6 +26,7 @@ from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
 from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.ops.fused_conv.problem import ACTIVATION_RANGES, FusedConvProblem
 from nvlibs_test.ops.pool.problem import PoolProblem
+from nvlibs_test.ops.pool_indices.problem import PoolIndicesProblem
 from nvlibs_test.ops.quantized_conv.problem import Quantization, QuantizedConvProblem
 
 _AUTO_PAD: dict[Padding, str] = {"VALID": "VALID", "SAME": "SAME_UPPER", "SAME_LOWER": "SAME_LOWER"}
@@ -51,6 +52,12 @@ def adaptive_pool_dialect(problem: AdaptivePoolProblem) -> Dialect:
     return dataclasses.replace(_dialect(problem.x, ()), adaptive=_is_global(problem))
 
 
+def pool_indices_dialect(problem: PoolIndicesProblem) -> Dialect:
+    if isinstance(problem.pool, PoolProblem):
+        return pool_dialect(problem.pool)
+    return dataclasses.replace(_dialect(problem.x, ()), adaptive=False)
+
+
 def _dialect(x: Tensor, rules: tuple[Padding, ...]) -> Dialect:
     return Dialect("non_negative", rules, {"x": packed(x), "w": "NCHW", "y": packed(x)})
 
@@ -69,6 +76,7 @@ def to_model(
     opset: int = 0,
     *,
     qdq: bool = False,
+    column_major: bool = False,
 ) -> onnx.ModelProto:
     """One Conv, ConvTranspose, QLinearConv, ConvInteger or pooling node, or raises Unsupported.
 
@@ -76,9 +84,11 @@ def to_model(
     write them. Operands keep their names, and those in `constants` become initializers.
     The opset is the lowest that defines the problem, from 18, unless `opset` is higher.
     With `qdq`, a Conv between DequantizeLinear and QuantizeLinear takes QLinearConv's place.
+    `column_major` is the order of MaxPool's indices. The model's first output is the result.
     """
     require_known(problem.operation, _NODES)
     graph = _Graph(constants or {}, max(opset, _BASE_OPSET), qdq)
+    graph.column_major = column_major
     names = {name: graph.operand(name, tensor) for name, tensor in problem.operands.items()}
     return graph.model(_NODES[problem.operation](graph, problem, names), problem.result)
 
@@ -89,6 +99,8 @@ class _Graph:
         self._nodes: list[onnx.NodeProto] = []
         self._inputs: list[onnx.ValueInfoProto] = []
         self._initializers: list[onnx.TensorProto] = []
+        self._later_outputs: list[onnx.ValueInfoProto] = []
+        self.column_major = False
 
     def require_opset(self, opset: int) -> None:
         self._opset = max(self._opset, opset)
@@ -116,6 +128,19 @@ class _Graph:
         self._nodes.append(helper.make_node(kind, inputs, [name], name, **attributes))
         return name
 
+    def add_indices(self) -> str:
+        """Gives the last node, a MaxPool, its second output. Returns that, cast to int32."""
+        pool = self._nodes[-1]
+        pool.output.append("indices")
+        if self.column_major:
+            pool.attribute.append(helper.make_attribute("storage_order", 1))
+        return self.node("Cast", "indices", to=onnx.TensorProto.INT32)
+
+    def keep(self, value: str, tensor: Tensor) -> None:
+        """Makes `value` a further output, so that no optimiser drops it."""
+        sizes = [None] * len(tensor.shape)
+        self._later_outputs.append(helper.make_tensor_value_info(value, _element(tensor), sizes))
+
     def clip(self, value: str, ends: Sequence[float], tensor: Tensor) -> str:
         return self.node("Clip", value, *(self.constant(end, tensor.dtype) for end in ends))
 
@@ -124,7 +149,8 @@ class _Graph:
             value = self.node("Transpose", value, perm=memory_order(result))
         # The sizes are left for the engine to work out, since that is part of what is checked.
         output = helper.make_tensor_value_info(value, _element(result), [None] * len(result.shape))
-        graph = helper.make_graph(self._nodes, "case", self._inputs, [output], self._initializers)
+        outputs = [output, *self._later_outputs]
+        graph = helper.make_graph(self._nodes, "case", self._inputs, outputs, self._initializers)
         opsets = [helper.make_opsetid("", self._opset)]
         # Older engines refuse a newer IR version, whatever the model holds.
         ir_version = helper.find_min_ir_version_for(opsets)
@@ -264,6 +290,20 @@ def _adaptive_pool(graph: _Graph, problem: AdaptivePoolProblem, names: Mapping[s
     return _pool(graph, problem.sliding, names)
 
 
+def _pool_indices(graph: _Graph, problem: PoolIndicesProblem, names: Mapping[str, str]) -> str:
+    """The indices are ONNX's own, which count through the whole input."""
+    if not isinstance(problem.pool, PoolProblem):
+        raise Unsupported(NO_SLIDING_WINDOW)
+    if problem.x.size > np.iinfo(INT32).max:
+        raise Unsupported("ONNX's indices into this input would not fit in int32")
+    y, indices = _pool(graph, problem.pool, names), graph.add_indices()
+    if problem.judged == "y":
+        graph.keep(indices, problem.indices)
+        return y
+    graph.keep(y, problem.y)
+    return indices
+
+
 _ACTIVATIONS: dict[str, Callable[[_Graph, str, Tensor], str]] = {
     "NO_ACTIVATION": lambda graph, value, y: value,
     "RELU": lambda graph, value, y: graph.node("Relu", value),
@@ -276,4 +316,5 @@ _NODES: dict[str, Callable[[_Graph, Any, Mapping[str, str]], str]] = {
     QuantizedConvProblem.operation: _quantized,
     PoolProblem.operation: _pool,
     AdaptivePoolProblem.operation: _adaptive_pool,
+    PoolIndicesProblem.operation: _pool_indices,
 }

@@ -2,9 +2,6 @@
 
 import os
 
-from nvlibs_test.core.problem import EMPTY
-from nvlibs_test.ops.conv.transposed import TRANSPOSED
-
 # The library reads this once, as it loads, and otherwise reports to Microsoft.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -24,6 +21,7 @@ from nvlibs_test.backends import onnx_model
 from nvlibs_test.backends.adapter import Adapter, AdapterBackend, P
 from nvlibs_test.backends.hidden_engine import cudnn_algorithm
 from nvlibs_test.backends.lowering.dialect import Dialect
+from nvlibs_test.backends.onnx_indices import COLUMN_MAJOR, with_plane_indices
 from nvlibs_test.backends.programs import (
     Program,
     as_kernel,
@@ -41,12 +39,14 @@ from nvlibs_test.core.backend import (
     Unsupported,
 )
 from nvlibs_test.core.element_types import BFLOAT16, FLOAT
-from nvlibs_test.core.problem import Problem
+from nvlibs_test.core.problem import EMPTY, Problem
 from nvlibs_test.core.tensor import Tensor
 from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
 from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.conv.transposed import TRANSPOSED
 from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
 from nvlibs_test.ops.pool.problem import PoolProblem
+from nvlibs_test.ops.pool_indices.problem import PoolIndicesProblem
 from nvlibs_test.ops.quantized_conv.problem import QuantizedConvProblem
 
 _PROVIDERS = {
@@ -93,6 +93,7 @@ class OnnxRuntimeBackend(AdapterBackend):
             QuantizedConv(runtime),
             Pool(runtime),
             AdaptivePool(runtime),
+            PoolIndices(runtime),
         )
 
     def environment(self) -> dict[str, Any]:
@@ -152,7 +153,7 @@ class _Runtime:
         if not tf32 and self.provider == "cuda":
             settings["use_tf32"] = 0
         model = onnx_model.to_model(
-            problem, constants, self.opset, qdq=name == "qdq"
+            problem, constants, self.opset, qdq=name == "qdq", column_major=name == COLUMN_MAJOR
         ).SerializeToString()
         with _translated_errors():
             session = ort.InferenceSession(
@@ -274,6 +275,19 @@ class AdaptivePool(_ModelAdapter[AdaptivePoolProblem]):
 
     def dialect(self, problem: AdaptivePoolProblem) -> Dialect:
         return onnx_model.adaptive_pool_dialect(problem)
+
+
+class PoolIndices(_ModelAdapter[PoolIndicesProblem]):
+    problem_type = PoolIndicesProblem
+
+    def dialect(self, problem: PoolIndicesProblem) -> Dialect:
+        return onnx_model.pool_indices_dialect(problem)
+
+    def algorithms(self, problem: PoolIndicesProblem) -> list[Algorithm]:
+        return [*super().algorithms(problem), self._declared(COLUMN_MAJOR, problem)]
+
+    def prepare(self, problem: PoolIndicesProblem, algorithm: Algorithm) -> Kernel:
+        return with_plane_indices(super().prepare(problem, algorithm), problem, algorithm.name)
 
 
 @contextlib.contextmanager

@@ -2,9 +2,6 @@
 
 import os
 
-from nvlibs_test.core.problem import EMPTY
-from nvlibs_test.ops.conv.transposed import TRANSPOSED
-
 # Importing the library otherwise sends a usage event.
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 
@@ -20,6 +17,7 @@ from openvino import opset8
 from nvlibs_test.backends import onnx_model
 from nvlibs_test.backends.adapter import Adapter, AdapterBackend, P
 from nvlibs_test.backends.lowering.dialect import Dialect
+from nvlibs_test.backends.onnx_indices import COLUMN_MAJOR, with_plane_indices
 from nvlibs_test.backends.programs import (
     Program,
     as_kernel,
@@ -38,11 +36,13 @@ from nvlibs_test.core.backend import (
     Unsupported,
 )
 from nvlibs_test.core.element_types import BFLOAT16, DOUBLE, FLOAT, HALF, DType
-from nvlibs_test.core.problem import Problem
+from nvlibs_test.core.problem import EMPTY, Problem
 from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
 from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.conv.transposed import TRANSPOSED
 from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
 from nvlibs_test.ops.pool.problem import PoolProblem
+from nvlibs_test.ops.pool_indices.problem import PoolIndicesProblem
 from nvlibs_test.ops.quantized_conv.problem import QuantizedConvProblem
 
 _TYPES = {FLOAT: ov.Type.f32, HALF: ov.Type.f16, BFLOAT16: ov.Type.bf16}
@@ -72,6 +72,7 @@ class OpenVinoBackend(AdapterBackend):
             QuantizedConv(plugin),
             Pool(plugin),
             AdaptivePool(plugin),
+            PoolIndices(plugin),
         )
 
     def environment(self) -> dict[str, Any]:
@@ -109,7 +110,8 @@ class _Plugin:
     def program(self, problem: Problem, make_model: Callable[[Any], Any]) -> Program:
         """`make_model` takes OpenVINO's Core, and returns a model with one input."""
         # Left alone, the plugin runs float32 in bfloat16 wherever the processor has it.
-        precision = ov.Type.bf16 if problem.result.dtype == BFLOAT16 else ov.Type.f32
+        data = problem.x if isinstance(problem, PoolIndicesProblem) else problem.result
+        precision = ov.Type.bf16 if data.dtype == BFLOAT16 else ov.Type.f32
         settings = {"INFERENCE_PRECISION_HINT": precision}
         if self._device == "CPU":
             settings |= {"INFERENCE_NUM_THREADS": self._threads, "ENABLE_CPU_PINNING": False}
@@ -128,7 +130,7 @@ class _Plugin:
             (source,) = operands.values()
             request.set_input_tensor(_tensor(source))
             request.infer(share_outputs=True)
-            return request.get_output_tensor().data.view(problem.result.dtype)
+            return request.get_output_tensor(0).data.view(problem.result.dtype)
 
         return run
 
@@ -147,7 +149,12 @@ class _ModelAdapter(Adapter[P]):
     def prepare(self, problem: P, algorithm: Algorithm) -> Kernel:
         def build(constants: Mapping[str, Array]) -> Program:
             def read(core: Any) -> Any:
-                model = onnx_model.to_model(problem, constants, qdq=algorithm.name == "qdq")
+                model = onnx_model.to_model(
+                    problem,
+                    constants,
+                    qdq=algorithm.name == "qdq",
+                    column_major=algorithm.name == COLUMN_MAJOR,
+                )
                 return core.read_model(model.SerializeToString())
 
             return self._plugin.program(problem, read)
@@ -220,16 +227,42 @@ class AdaptivePool(_ModelAdapter[AdaptivePoolProblem]):
         return as_kernel(problem, program)
 
 
+class PoolIndices(_ModelAdapter[PoolIndicesProblem]):
+    """OpenVINO's own adaptive operator counts its indices as we do."""
+
+    problem_type = PoolIndicesProblem
+
+    def dialect(self, problem: PoolIndicesProblem) -> Dialect:
+        if isinstance(problem.pool, AdaptivePoolProblem) and _is_per_bin(problem.pool):
+            return AdaptivePool(self._plugin).dialect(problem.pool)
+        return onnx_model.pool_indices_dialect(problem)
+
+    def algorithms(self, problem: PoolIndicesProblem) -> list[Algorithm]:
+        if isinstance(problem.pool, AdaptivePoolProblem):
+            return AdaptivePool(self._plugin).algorithms(problem.pool)
+        return [*super().algorithms(problem), dataclasses.replace(_DEFAULT, name=COLUMN_MAJOR)]
+
+    def prepare(self, problem: PoolIndicesProblem, algorithm: Algorithm) -> Kernel:
+        pool = problem.pool
+        if isinstance(pool, PoolProblem):
+            return with_plane_indices(super().prepare(problem, algorithm), problem, algorithm.name)
+        ports = (0, 1) if problem.judged == "y" else (1, 0)
+        program = self._plugin.program(problem, lambda core: _adaptive_model(pool, ports))
+        return as_kernel(problem, program)
+
+
 def _is_per_bin(problem: AdaptivePoolProblem) -> bool:
     """ONNX has no operator for these, but OpenVINO has."""
     return problem.rule == "PER_BIN" and problem.direction == "fwd"
 
 
-def _adaptive_model(problem: AdaptivePoolProblem) -> Any:
+def _adaptive_model(problem: AdaptivePoolProblem, ports: tuple[int, ...] = (0,)) -> Any:
+    """`ports` are the operator's outputs that the model returns: 0 the values, 1 the indices."""
     x = opset8.parameter(list(memory_shape(problem.x)), _TYPES[problem.x.dtype])
     planar = opset8.transpose(x, np.argsort(memory_order(problem.x)))
-    y = _ADAPTIVE_POOLS[problem.mode](planar, np.array(problem.output_size)).output(0)
-    return ov.Model([opset8.transpose(y, np.array(memory_order(problem.y)))], [x])
+    pool = _ADAPTIVE_POOLS[problem.mode](planar, np.array(problem.output_size))
+    order = np.array(memory_order(problem.y))
+    return ov.Model([opset8.transpose(pool.output(port), order) for port in ports], [x])
 
 
 def _tensor(array: Array) -> Any:

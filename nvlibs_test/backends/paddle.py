@@ -29,6 +29,7 @@ from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.ops.conv.transposed import TRANSPOSED
 from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
 from nvlibs_test.ops.pool.problem import PoolProblem
+from nvlibs_test.ops.pool_indices.problem import PoolIndicesProblem
 
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", "No ccache found")  # Nothing is compiled here.
@@ -63,6 +64,7 @@ class PaddleBackend(AdapterBackend):
             FusedConv(threads),
             Pool(threads),
             AdaptivePool(threads),
+            PoolIndices(threads),
         )
 
     def environment(self) -> dict[str, Any]:
@@ -182,6 +184,37 @@ class AdaptivePool(_PaddleAdapter[AdaptivePoolProblem]):
         if problem.mode in _PLANAR_ADAPTIVE_MODES:
             return pool(tensors["x"], problem.output_size)
         return pool(tensors["x"], problem.output_size, data_format=_format(problem.x))
+
+
+class PoolIndices(_PaddleAdapter[PoolIndicesProblem]):
+    """Paddle's mask holds our indices. The calls that give one take NCHW and even pads only."""
+
+    problem_type = PoolIndicesProblem
+
+    def dialect(self, problem: PoolIndicesProblem) -> Dialect:
+        pool = problem.pool
+        dialect = dataclasses.replace(_dialect("NCHW"), pads="symmetric", paddings=())
+        if isinstance(pool, AdaptivePoolProblem):
+            return dataclasses.replace(dialect, adaptive=pool.rule == "PER_BIN")
+        if all(0 <= axis.before == axis.after for axis in pool.axes):
+            return dialect
+        return dataclasses.replace(dialect, pads="none", pool_padding="always")
+
+    def algorithms(self, problem: PoolIndicesProblem) -> list[Algorithm]:
+        if isinstance(problem.pool, PoolProblem):
+            return Pool(self._threads).algorithms(problem.pool)
+        return AdaptivePool(self._threads).algorithms(problem.pool)
+
+    def _forward(self, problem: PoolIndicesProblem, tensors: Mapping[str, Any]) -> Any:
+        p, x, rank = problem.pool, tensors["x"], len(problem.x.shape) - 2
+        if isinstance(p, PoolProblem):
+            y, mask = getattr(functional, f"max_pool{rank}d")(
+                x, p.window, p.stride, list(p.pad_before), return_mask=True, ceil_mode=p.ceil_mode
+            )
+        else:
+            pool = getattr(functional, f"adaptive_max_pool{rank}d")
+            y, mask = pool(x, p.output_size, return_mask=True)
+        return y if problem.judged == "y" else mask
 
 
 def _dialect(layout: Layout) -> Dialect:

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nvlibs_test.importers import cudnn_descriptors as descriptors
-from nvlibs_test.importers import geometry
 from nvlibs_test.importers.cudnn_records import Field
 from nvlibs_test.importers.epilogue import with_epilogue
 from nvlibs_test.importers.findings import Entry
 from nvlibs_test.ops.conv.problem import Direction
 from nvlibs_test.ops.fused_conv.problem import Activation
+from nvlibs_test.ops.pool.problem import PoolProblem
+from nvlibs_test.ops.pool_indices.problem import PoolIndicesProblem
 
 _KIND = "CUDNN_BACKEND_OPERATION_{}_DESCRIPTOR".format
 _CONVOLUTIONS: dict[str, Direction] = {
@@ -67,7 +68,9 @@ def add_operation(entry: Entry, operation: Field, graph: Sequence[Field]) -> Non
     if operation.kind == _KIND("RESAMPLE_FWD"):
         descriptors.pooling(entry, operation, "fwd", "xDesc", "yDesc")
         if (indices := operation.get("idxDesc")) and indices.children:
-            entry.changes.append(geometry.NO_INDICES)
+            pool = entry.problems[-1]
+            if isinstance(pool, PoolProblem) and pool.mode == "max":
+                entry.problems[-1] = PoolIndicesProblem.build(pool)
     elif operation.kind == _KIND("RESAMPLE_BWD"):
         descriptors.pooling(entry, operation, "bwd", "dxDesc", "dyDesc")
     else:

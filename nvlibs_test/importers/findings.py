@@ -18,10 +18,11 @@ from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
 from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.ops.fused_conv.problem import ConvWithEpilogue, FusedConvProblem
 from nvlibs_test.ops.pool.problem import PoolProblem
+from nvlibs_test.ops.pool_indices.problem import PoolIndicesProblem
 from nvlibs_test.ops.registry import operation_of
 from nvlibs_test.schema.textproto import printable
 
-AnyProblem: TypeAlias = AnyConvProblem | PoolProblem | AdaptivePoolProblem
+AnyProblem: TypeAlias = AnyConvProblem | PoolProblem | AdaptivePoolProblem | PoolIndicesProblem
 
 _MAX_NUMBER = 2**31 - 1  # The schema's dimensions, strides and pads are int32.
 _MAX_LABEL = 100
@@ -166,7 +167,9 @@ class Findings:
 
 
 def _core(problem: AnyProblem) -> ConvProblem | PoolProblem | AdaptivePoolProblem:
-    """The problem without its bias, activation and quantization."""
+    """The problem without its bias, activation, quantization and indices."""
+    if isinstance(problem, PoolIndicesProblem):
+        return problem.pool
     return problem.conv if isinstance(problem, ConvWithEpilogue) else problem
 
 
@@ -182,6 +185,9 @@ def _with_batch(problem: AnyProblem, batch: int) -> AnyProblem:
         shape = (batch, *tensor.shape[1:])
         return Tensor.build(shape, tensor.dtype, layout).at_offset(tensor.offset)
 
+    if isinstance(problem, PoolIndicesProblem):
+        pool = dataclasses.replace(problem.pool, x=resized(problem.x), y=resized(problem.y))
+        return dataclasses.replace(problem, pool=pool)
     if isinstance(problem, ConvWithEpilogue):
         conv = dataclasses.replace(problem.conv, x=resized(problem.x), y=resized(problem.y))
         return dataclasses.replace(problem, conv=conv)

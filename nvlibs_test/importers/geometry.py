@@ -12,7 +12,6 @@ from nvlibs_test.importers.findings import Entry, Inexpressible
 from nvlibs_test.ops.conv.transposed import full_size
 
 NO_BIAS_GRADIENT = "no case checks the gradient of a bias"
-NO_INDICES = "the indices of the maxima are not checked"
 ONE_ZERO_POINT = "its channels' zero points differ, and the first serves all"
 
 _PACKED: tuple[Layout, ...] = ("NCHW", "NHWC")

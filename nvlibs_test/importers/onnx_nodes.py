@@ -16,6 +16,7 @@ from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
 from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.ops.conv.transposed import full_size
 from nvlibs_test.ops.pool.problem import PoolMode, PoolProblem
+from nvlibs_test.ops.pool_indices.problem import PoolIndicesProblem
 from nvlibs_test.ops.quantized_conv.problem import Quantization
 
 _PADDINGS: dict[bytes, Padding] = {
@@ -82,7 +83,7 @@ class Layer:
         if self._node.op_type.startswith("Global"):
             return AdaptivePoolProblem.build(x, [1], mode=mode)
         if name_at(self._node.output, 1):
-            self._entry.changes.append(geometry.NO_INDICES)
+            return PoolIndicesProblem.build(self._sliding(x, mode))
         return self._sliding(x, mode)
 
     def pooled_shape(self) -> Shape:

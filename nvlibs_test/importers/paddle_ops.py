@@ -17,6 +17,7 @@ from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
 from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.ops.conv.transposed import full_size
 from nvlibs_test.ops.pool.problem import PoolMode, PoolProblem
+from nvlibs_test.ops.pool_indices.problem import PoolIndicesProblem
 from nvlibs_test.schema.textproto import printable
 
 _TYPES = {"float64": DOUBLE, "float32": FLOAT, "float16": HALF, "bfloat16": BFLOAT16}
@@ -114,25 +115,23 @@ class _Layer:
         self._entry.problems.append(self._epilogue(conv.y.shape[1]).after(conv))
 
     def _pool(self, x: Tensor) -> None:
+        pool, has_indices = self._plain_pool(x), self._op.kind.endswith("index")
+        self._entry.problems.append(PoolIndicesProblem.build(pool) if has_indices else pool)
+
+    def _plain_pool(self, x: Tensor) -> PoolProblem | AdaptivePoolProblem:
         mode: PoolMode = "avg_exclude_pad" if self._get("exclusive", True) else "avg_include_pad"
         if self._word("pooling_type", "max", "avg") == "max":
             mode = "max"
-        if self._op.kind.endswith("index"):
-            self._entry.changes.append(geometry.NO_INDICES)
         if self._get("global_pooling", False):
-            self._entry.problems.append(AdaptivePoolProblem.build(x, [1], mode=mode))
-            return
+            return AdaptivePoolProblem.build(x, [1], mode=mode)
         taps = self._integers("ksize") or self._integers("kernel_size", 1)
         if len(taps) != len(x.shape) - 2:
             raise Inexpressible("its window is not a constant with one size for each axis")
         if self._get("adaptive", False):
-            self._entry.problems.append(AdaptivePoolProblem.build(x, taps, mode=mode))
-            return
+            return AdaptivePoolProblem.build(x, taps, mode=mode)
         window: dict[str, Any] = self._window(x) | {"dilation": self._per_axis("dilations", x, 1)}
         ceil_mode = self._get("ceil_mode", False)
-        self._entry.problems.append(
-            PoolProblem.build(x, taps, mode=mode, ceil_mode=ceil_mode, **window)
-        )
+        return PoolProblem.build(x, taps, mode=mode, ceil_mode=ceil_mode, **window)
 
     def _epilogue(self, channels: int) -> Epilogue:
         """Paddle saves a layer's bias and activation as operators, and fuses them when it loads."""

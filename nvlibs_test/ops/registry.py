@@ -10,6 +10,7 @@ from nvlibs_test.ops.fused_conv.operation import FUSED_CONV
 from nvlibs_test.ops.layout_copy.operation import LAYOUT_COPY
 from nvlibs_test.ops.operation import Config, ConfigKind, Operation
 from nvlibs_test.ops.pool.operation import POOL
+from nvlibs_test.ops.pool_indices.operation import POOL_INDICES
 from nvlibs_test.ops.quantized_conv.operation import QUANTIZED_CONV
 
 # A special case stands after the operation that it refines, since the last match takes a config.
@@ -18,6 +19,7 @@ _REGISTERED: tuple[Operation[Any], ...] = (
     CONV,
     POOL,
     ADAPTIVE_POOL,
+    POOL_INDICES,
     FUSED_CONV,
     QUANTIZED_CONV,
     BIAS_GRADIENT,

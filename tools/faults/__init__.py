@@ -16,6 +16,7 @@ GROUPS = (
     "limits",
     "pooling",
     "adaptive",
+    "indices",
     "epilogues",
     "quantization",
     "transposed",

@@ -1,6 +1,7 @@
 """The `cudnn-graph` back end: every engine of the graph API, on a GPU or planned without one."""
 
 import abc
+import dataclasses
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -17,17 +18,19 @@ from nvlibs_test.backends.cudnn.graph_convolution import (
 )
 from nvlibs_test.backends.cudnn.graph_engines import Engines
 from nvlibs_test.backends.cudnn.graph_operation import GraphOperation
+from nvlibs_test.backends.cudnn.graph_pool_indices import GraphPoolIndices
 from nvlibs_test.backends.cudnn.graph_pooling import GraphPooling
 from nvlibs_test.backends.cudnn.library import Library
 from nvlibs_test.backends.cudnn.planning import CONFIG_NAME, Planner
 from nvlibs_test.backends.cudnn.targets import TARGETS
 from nvlibs_test.backends.lowering.dialect import Dialect
-from nvlibs_test.core.backend import Algorithm, Kernel, Unavailable
+from nvlibs_test.core.backend import Algorithm, Kernel, Unavailable, Unsupported
 from nvlibs_test.core.errors import near_miss
 from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.ops.conv.transposed import TRANSPOSED
 from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
 from nvlibs_test.ops.pool.problem import PoolProblem
+from nvlibs_test.ops.pool_indices.problem import PoolIndicesProblem
 from nvlibs_test.ops.quantized_conv.problem import QuantizedConvProblem
 
 
@@ -77,6 +80,7 @@ class CudnnGraphBackend(AdapterBackend):
             QuantizedConv(engines),
             Pool(engines),
             AdaptiveAsSliding(Pool(engines), NO_FIXED_WINDOW),
+            PoolIndices(engines),
         )
 
     def environment(self) -> dict[str, Any]:
@@ -159,3 +163,17 @@ class Pool(_GraphAdapter[PoolProblem]):
 
     def _operation(self, problem: PoolProblem) -> GraphOperation:
         return GraphPooling(problem, self._engines.on_any_engine)
+
+
+class PoolIndices(_GraphAdapter[PoolIndicesProblem]):
+    problem_type = PoolIndicesProblem
+
+    def dialect(self, problem: PoolIndicesProblem) -> Dialect:
+        if isinstance(problem.pool, PoolProblem):
+            require_no_dilation(problem.pool)
+        return dataclasses.replace(GRAPH, adaptive=False)
+
+    def _operation(self, problem: PoolIndicesProblem) -> GraphOperation:
+        if not isinstance(problem.pool, PoolProblem):
+            raise Unsupported(NO_FIXED_WINDOW)
+        return GraphPoolIndices(problem.pool, self._engines.on_any_engine)

@@ -100,12 +100,17 @@ def _index_tensor(pool: PoolProblem) -> Tensor | None:
 
     The other engines need it: without one, cuDNN 9.19 crashes while it plans them.
     """
-    x, y = pool.x, pool.y
+    x = pool.x
     also_channels_last = x.shape[1] == 1 or math.prod(x.shape[2:]) == 1
     if x.layout == "NCHW" and not also_channels_last:
         return None
+    return tap_tensor(pool)
+
+
+def tap_tensor(pool: PoolProblem) -> Tensor:
+    """The tensor in which cuDNN numbers the tap of each window that holds its maximum."""
     fits = math.prod(pool.window) - 1 <= np.iinfo(INT8).max
-    return dataclasses.replace(y, dtype=INT8 if fits else INT32)
+    return dataclasses.replace(pool.y, dtype=INT8 if fits else INT32)
 
 
 def _resampling(planner: Planner, pool: PoolProblem) -> Descriptor:

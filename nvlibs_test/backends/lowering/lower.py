@@ -7,6 +7,7 @@ from typing import Any
 
 from nvlibs_test.backends.lowering import conv, layout, pool
 from nvlibs_test.backends.lowering.dialect import AS_STATED, Dialect
+from nvlibs_test.backends.lowering.pool_indices import indices_steps
 from nvlibs_test.backends.lowering.scaling import scale
 from nvlibs_test.backends.lowering.step import Step
 from nvlibs_test.backends.lowering.store import store
@@ -18,6 +19,7 @@ from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
 from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
 from nvlibs_test.ops.pool.problem import PoolProblem
+from nvlibs_test.ops.pool_indices.problem import PoolIndicesProblem
 from nvlibs_test.ops.quantized_conv.problem import QuantizedConvProblem
 
 # An operation that is not listed has its alpha, beta and layouts emulated, and nothing else.
@@ -27,6 +29,7 @@ _STEPS: dict[type[Problem], Callable[[Any, Dialect], Sequence[Step[Problem]]]] =
     QuantizedConvProblem: conv.quantized_steps,
     PoolProblem: pool.pool_steps,
     AdaptivePoolProblem: pool.adaptive_steps,
+    PoolIndicesProblem: indices_steps,
 }
 
 

@@ -10,7 +10,7 @@ from nvlibs_test.backends.adapter import AdapterBackend
 from nvlibs_test.backends.numpy.bias_gradient import BiasGradient
 from nvlibs_test.backends.numpy.conv import Conv, FusedConv
 from nvlibs_test.backends.numpy.layout_copy import LayoutCopy
-from nvlibs_test.backends.numpy.pool import AdaptivePool, Pool
+from nvlibs_test.backends.numpy.pool import AdaptivePool, Pool, PoolIndices
 from nvlibs_test.backends.numpy.quantized import QuantizedConv
 from nvlibs_test.core.backend import Algorithm, Kernel
 from nvlibs_test.core.problem import Problem
@@ -36,6 +36,7 @@ class NumpyBackend(AdapterBackend):
         QuantizedConv(),
         Pool(),
         AdaptivePool(),
+        PoolIndices(),
         BiasGradient(),
         LayoutCopy(),
     )

@@ -5,6 +5,7 @@ the inputs that they read. They come from the problem's fields, not from its `bi
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -21,6 +22,8 @@ from nvlibs_test.core.window import Axis
 from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
 from nvlibs_test.ops.pool.call import PoolCall
 from nvlibs_test.ops.pool.problem import Pooling, PoolProblem
+from nvlibs_test.ops.pool_indices.call import PoolIndicesCall
+from nvlibs_test.ops.pool_indices.problem import PoolIndicesProblem
 
 _SLICE_ELEMENTS = 1 << 20
 
@@ -52,10 +55,19 @@ class AdaptivePool(Adapter[AdaptivePoolProblem]):
         return _algorithms(problem)
 
     def prepare(self, problem: AdaptivePoolProblem, algorithm: Algorithm) -> Kernel:
-        if problem.sliding:
-            return functools.partial(_run, _sliding_lines(problem.sliding))
-        lines = list(map(_adaptive_line, problem.x.shape[2:], problem.output_size))
-        return functools.partial(_run, lines)
+        return functools.partial(_run, _adaptive_lines(problem))
+
+
+class PoolIndices(Adapter[PoolIndicesProblem]):
+    problem_type = PoolIndicesProblem
+
+    def algorithms(self, problem: PoolIndicesProblem) -> list[Algorithm]:
+        return _algorithms(problem.pool)
+
+    def prepare(self, problem: PoolIndicesProblem, algorithm: Algorithm) -> Kernel:
+        pool = problem.pool
+        lines = _sliding_lines(pool) if isinstance(pool, PoolProblem) else _adaptive_lines(pool)
+        return functools.partial(_run_with_indices, lines)
 
 
 def _algorithms(problem: Pooling) -> list[Algorithm]:
@@ -77,6 +89,28 @@ def _run(lines: list[_Line], call: PoolCall) -> None:
         else:
             values = mode.gradient(x, _spatial_first(convert(call.y[planes], working)), lines)
         store(call.result[planes], module_of(values).moveaxis(values, (-2, -1), (0, 1)))
+
+
+def _run_with_indices(lines: list[_Line], call: PoolIndicesCall) -> None:
+    p, xp = call.problem, module_of(call.x)
+    working, area = DOUBLE if p.x.dtype == DOUBLE else FLOAT, math.prod(p.x.shape[2:])
+    for planes in boxes(p.x.shape[:2], _SLICE_ELEMENTS // max(area, math.prod(p.y.shape[2:]))):
+        x = _spatial_first(convert(call.x[planes], working))
+        indices = xp.broadcast_to(xp.arange(area).reshape(*p.x.shape[2:], 1, 1), x.shape)
+        for line in lines:
+            x, indices = (_rotated(a, len(lines)) for a in _last_maximum(x, indices, line))
+        for result, values in ((call.y, x), (call.indices, indices)):
+            store(result[planes], xp.moveaxis(values, (-2, -1), (0, 1)))
+
+
+def _last_maximum(x: Array, indices: Array, line: _Line) -> tuple[Array, Array]:
+    """The maxima, and the index that goes with each. Of tied ones it takes the last."""
+    xp, y = module_of(x), _maximum(x, line)
+    chosen = xp.zeros(y.shape, indices.dtype)
+    for outputs, inputs in line.moves:
+        is_maximum = (x[inputs] == y[outputs]) | xp.isnan(x[inputs])
+        chosen[outputs] = xp.where(is_maximum, indices[inputs], chosen[outputs])
+    return y, chosen
 
 
 def _stages(x: Array, lines: list[_Line], reduce: Callable[[Array, _Line], Array]) -> list[Array]:
@@ -169,6 +203,12 @@ def _sliding_line(axis: Axis, outputs: int, include_padding: bool) -> _Line:
             first, stop = 0, len(range(start, axis.size + axis.after, axis.stride))
         divisor[first:stop] += 1
     return _Line(axis.size, moves, divisor)
+
+
+def _adaptive_lines(p: AdaptivePoolProblem) -> list[_Line]:
+    if p.sliding:
+        return _sliding_lines(p.sliding)
+    return list(map(_adaptive_line, p.x.shape[2:], p.output_size))
 
 
 def _adaptive_line(size: int, outputs: int) -> _Line:

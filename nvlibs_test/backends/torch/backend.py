@@ -8,7 +8,7 @@ import torch
 from nvlibs_test.backends.adapter import AdapterBackend
 from nvlibs_test.backends.torch.bias_gradient import BiasGradient
 from nvlibs_test.backends.torch.conv import Conv, FusedConv
-from nvlibs_test.backends.torch.pool import AdaptivePool, Pool
+from nvlibs_test.backends.torch.pool import AdaptivePool, Pool, PoolIndices
 from nvlibs_test.backends.torch.quantized import QuantizedConv
 from nvlibs_test.backends.torch.tensors import Device
 from nvlibs_test.core.backend import Algorithm, DeviceLost, Kernel, Unavailable, Unsupported
@@ -38,6 +38,7 @@ class TorchBackend(AdapterBackend):
             QuantizedConv(self._device),
             Pool(self._device),
             AdaptivePool(self._device),
+            PoolIndices(self._device),
             BiasGradient(self._device),
         )
 

@@ -16,6 +16,8 @@ from nvlibs_test.core.problem import EMPTY
 from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
 from nvlibs_test.ops.pool.call import PoolCall
 from nvlibs_test.ops.pool.problem import Pooling, PoolProblem
+from nvlibs_test.ops.pool_indices.call import PoolIndicesCall
+from nvlibs_test.ops.pool_indices.problem import PoolIndicesProblem
 
 # The stem of each mode's functions, and the options of the sliding one.
 _STEMS = {"max": "max_pool", "avg_include_pad": "avg_pool", "avg_exclude_pad": "avg_pool"}
@@ -46,15 +48,7 @@ class Pool(Adapter[PoolProblem]):
         return _algorithms(self._device, problem)
 
     def prepare(self, problem: PoolProblem, algorithm: Algorithm) -> Kernel:
-        function = functools.partial(
-            getattr(torch.nn.functional, f"{_STEMS[problem.mode]}{len(problem.axes)}d"),
-            kernel_size=problem.window,
-            stride=problem.stride,
-            padding=problem.pad_before,
-            ceil_mode=problem.ceil_mode,
-            **_OPTIONS[problem.mode](problem),
-        )
-        return functools.partial(_run, self._device, function)
+        return functools.partial(_run, self._device, _sliding_function(problem))
 
 
 class AdaptivePool(Adapter[AdaptivePoolProblem]):
@@ -73,9 +67,53 @@ class AdaptivePool(Adapter[AdaptivePoolProblem]):
         return _algorithms(self._device, problem)
 
     def prepare(self, problem: AdaptivePoolProblem, algorithm: Algorithm) -> Kernel:
-        name = f"adaptive_{_STEMS[problem.mode]}{len(problem.output_size)}d"
-        function = getattr(torch.nn.functional, name)
-        return functools.partial(_run, self._device, lambda x: function(x, problem.output_size))
+        return functools.partial(_run, self._device, _adaptive_function(problem))
+
+
+class PoolIndices(Adapter[PoolIndicesProblem]):
+    """torch's indices are ours."""
+
+    problem_type = PoolIndicesProblem
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+
+    def dialect(self, problem: PoolIndicesProblem) -> Dialect:
+        pool = problem.pool
+        if isinstance(pool, PoolProblem):
+            return Pool(self._device).dialect(pool)
+        return AdaptivePool(self._device).dialect(pool)
+
+    def algorithms(self, problem: PoolIndicesProblem) -> list[Algorithm]:
+        return _algorithms(self._device, problem.pool)
+
+    def prepare(self, problem: PoolIndicesProblem, algorithm: Algorithm) -> Kernel:
+        pool, device = problem.pool, self._device
+        function = (
+            _sliding_function(pool) if isinstance(pool, PoolProblem) else _adaptive_function(pool)
+        )
+
+        def run(call: PoolIndicesCall) -> Array:
+            y, indices = function(device.tensor(call.x), return_indices=True)
+            return device.array(y if problem.judged == "y" else indices)
+
+        return run
+
+
+def _sliding_function(problem: PoolProblem) -> Callable[..., Any]:
+    return functools.partial(
+        getattr(torch.nn.functional, f"{_STEMS[problem.mode]}{len(problem.axes)}d"),
+        kernel_size=problem.window,
+        stride=problem.stride,
+        padding=problem.pad_before,
+        ceil_mode=problem.ceil_mode,
+        **_OPTIONS[problem.mode](problem),
+    )
+
+
+def _adaptive_function(problem: AdaptivePoolProblem) -> Callable[..., Any]:
+    name = f"adaptive_{_STEMS[problem.mode]}{len(problem.output_size)}d"
+    return functools.partial(getattr(torch.nn.functional, name), output_size=problem.output_size)
 
 
 def _algorithms(device: Device, problem: Pooling) -> list[Algorithm]:

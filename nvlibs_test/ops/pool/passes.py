@@ -163,7 +163,7 @@ def _only_the_store_rounds(problem: Pooling, algorithm: Algorithm) -> bool:
 
 
 def expected(problem: Pooling, arrays: Mapping[str, Array]) -> Iterator[Block]:
-    for box, x, y in _plane_blocks(problem, arrays):
+    for box, x, y in plane_blocks(problem, arrays):
         if problem.direction == "bwd" and is_maximum(problem.mode):
             least, greatest, magnitudes = max_gradient_limits(problem, x, y)
             yield Block.between(box, least, greatest, magnitudes)
@@ -177,7 +177,7 @@ def expected(problem: Pooling, arrays: Mapping[str, Array]) -> Iterator[Block]:
 
 def _expected_choices(problem: Pooling, arrays: Mapping[str, Array]) -> Iterator[Block]:
     """Expects each window's whole gradient at the tied maximum to which the kernel gave most."""
-    for box, x, y in _plane_blocks(problem, arrays):
+    for box, x, y in plane_blocks(problem, arrays):
         nearest = functools.partial(max_gradient, problem, x, y)
         yield Block(box, nearest(module_of(x).zeros(x.shape)), nearest=nearest)
 
@@ -187,7 +187,7 @@ def _with_magnitudes(linear: "functools.partial[Array]", operand: Array) -> tupl
     return linear(operand), linear(abs(operand))
 
 
-def _plane_blocks(
+def plane_blocks(
     problem: Pooling, arrays: Mapping[str, Array]
 ) -> Iterator[tuple[Box, Array, Array]]:
     """Boxes of whole planes of the result, with those planes of x and y."""

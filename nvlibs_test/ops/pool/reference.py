@@ -79,6 +79,17 @@ def max_gradient_limits(problem: Pooling, x: Array, dy: Array) -> tuple[Array, A
     return least, greatest, magnitudes
 
 
+def max_positions(problem: Pooling, x: Array, preferred: Array) -> Array:
+    """Where each window's maximum lies in its plane: at `preferred` if one is there, else first."""
+    xp, inputs, wishes = module_of(x), _flat(_planes(x, exact=True)), _flat(_planes(preferred))
+    positions = xp.empty_like(wishes)
+    for tile in _tiles(problem, inputs):
+        maxima, reads, wish = _maxima(inputs, tile), tile.reads[..., None], wishes[tile.outputs]
+        first = xp.where(maxima, reads, len(inputs)).min(axis=0)
+        positions[tile.outputs] = xp.where((maxima & (reads == wish)).any(axis=0), wish, first)
+    return _images(positions, x, problem.y.shape)
+
+
 def _reduce(planes: Array, bins: Sequence[Bins], maximum: bool = False) -> Array:
     """The sum or maximum of each window, taken along one axis after another."""
     xp = module_of(planes)

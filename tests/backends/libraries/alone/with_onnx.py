@@ -3,18 +3,20 @@
 import os
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1")
 
 
-def run(engine, kind, x, constants=(), opset=18, **attributes):
+def run(engine, kind, x, constants=(), opset=18, outputs=("y",), **attributes):
     named = [numpy_helper.from_array(np.asarray(c), f"c{i}") for i, c in enumerate(constants)]
-    node = helper.make_node(kind, ["x", *(tensor.name for tensor in named)], ["y"], **attributes)
+    node = helper.make_node(kind, ["x", *(tensor.name for tensor in named)], outputs, **attributes)
     element = helper.np_dtype_to_tensor_dtype(x.dtype)
     ends = [
         [helper.make_tensor_value_info(n, element, s)] for n, s in (("x", x.shape), ("y", None))
     ]
+    if len(outputs) > 1:  # Then y is MaxPool's indices.
+        ends[1] = [helper.make_tensor_value_info("y", TensorProto.INT64, None)]
     graph = helper.make_graph([node], "g", *ends, named)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
     if engine == "onnxruntime":
@@ -103,3 +105,8 @@ def odd_int8_filter(engine):
 def empty_output(engine):
     y = run(engine, "MaxPool", count(1, 1, 2, 1), kernel_shape=[2, 2], strides=[2, 2])
     return y.shape, [1, 1, 1, 0]
+
+
+def column_major_indices(engine):
+    window = {"kernel_shape": [2, 2], "strides": [2, 2], "storage_order": 1}
+    return run(engine, "MaxPool", count(1, 1, 2, 4), outputs=("max", "y"), **window), [[[[3, 7]]]]

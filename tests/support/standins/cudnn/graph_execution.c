@@ -93,7 +93,25 @@ cudnnStatus_t read_pooling(Descriptor *node) {
   return CUDNN_STATUS_SUCCESS;
 }
 
-/* The legacy calls do the work. They find a maximum again from x and y, and ignore an index. */
+/* For each window, the row-major number of the first tap that holds its maximum. */
+static void write_taps(const struct cudnnPoolingStruct *pooling, Array x, Array y, Array index) {
+  const Geometry *g = &pooling->geometry;
+  for (int64_t out = 0; out < elements(&y.tensor); out++)
+    for (int64_t tap = pooling->taps - 1; tap >= 0; tap--) {
+      int64_t in = 0, step = 1, o = out, t = tap;
+      bool inside = true;
+      for (int i = g->axes - 1; i >= 0; i--) {
+        int64_t at = o % y.tensor.dim[i + 2] * g->stride[i] + t % pooling->window[i] - g->before[i];
+        inside &= at >= 0 && at < x.tensor.dim[i + 2];
+        in += at * step;
+        step *= x.tensor.dim[i + 2], o /= y.tensor.dim[i + 2], t /= pooling->window[i];
+      }
+      if (inside && (AT(x, o * step + in) == AT(y, out) || isnan(AT(x, o * step + in))))
+        store(index.data, index.tensor.type, offset(&index.tensor, out), fault("first_tap", ANY) ? 0 : tap);
+    }
+}
+
+/* The legacy calls do the work. A gradient finds each maximum again, and ignores the index. */
 static cudnnStatus_t run_pooling(Arrays *arrays, const Descriptor *node) {
   const Descriptor *how = EITHER(DESC, DESC);
   int mode = find(how, CUDNN_ATTR_RESAMPLE_MODE)->int32[0];
@@ -114,8 +132,12 @@ static cudnnStatus_t run_pooling(Arrays *arrays, const Descriptor *node) {
   const void *zero = &(double){0};
   void *x = array(arrays, EITHER(XDESC, XDESC)).data, *y = array(arrays, EITHER(YDESC, YDESC)).data;
   cudnnHandle_t any_handle = (cudnnHandle_t)arrays;
-  if (node->kind == CUDNN_BACKEND_OPERATION_RESAMPLE_FWD_DESCRIPTOR)
-    return cudnnPoolingForward(any_handle, &pooling, one, &input, x, zero, &output, y);
+  if (node->kind == CUDNN_BACKEND_OPERATION_RESAMPLE_FWD_DESCRIPTOR) {
+    TRY(cudnnPoolingForward(any_handle, &pooling, one, &input, x, zero, &output, y));
+    Array index = ARRAY(RESAMPLE_FWD_IDXDESC);
+    if (index.data) write_taps(&pooling, ARRAY(RESAMPLE_FWD_XDESC), ARRAY(RESAMPLE_FWD_YDESC), index);
+    return CUDNN_STATUS_SUCCESS;
+  }
   REQUIRE(!max || (x && y), CUDNN_STATUS_BAD_PARAM_NULL_POINTER);
   return cudnnPoolingBackward(any_handle, &pooling, one, &output, y, &output, ARRAY(RESAMPLE_BWD_DYDESC).data,
                               &input, x, zero, &input, ARRAY(RESAMPLE_BWD_DXDESC).data);

@@ -1,0 +1,1 @@
+"""Max pooling that also returns where each maximum lies."""
