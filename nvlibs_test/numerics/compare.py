@@ -75,6 +75,8 @@ class ExpectedResult:
         """To which side the errors fall, after `measure`. None if this result is not sampled."""
         if self._last_block is None or result.size < FEWEST_ELEMENTS:
             return None
+        if is_fp8(result.dtype):  # Each element's rounding was checked, and saturation would lean.
+            return None
         # On a device it takes two copies to the host, so only some shapes get it.
         if module_of(result) is not np and sum(result.shape) % _DEVICE_SHAPES_PER_LEAN:
             return None

@@ -326,7 +326,7 @@ class PoolingConfig(_message.Message):
     def __init__(self, input: _Optional[_Union[TensorDescriptor, _Mapping]] = ..., output: _Optional[_Union[TensorDescriptor, _Mapping]] = ..., pooling: _Optional[_Union[PoolingDescriptor, _Mapping]] = ..., direction: _Optional[_Union[PoolingDirection, str]] = ..., tolerance: _Optional[float] = ..., label: _Optional[str] = ...) -> None: ...
 
 class PoolingDescriptor(_message.Message):
-    __slots__ = ("mode", "window", "stride", "dilation", "pad", "pad_after", "padding", "ceil_mode", "output_size", "adaptive_rule", "non_finite")
+    __slots__ = ("mode", "window", "stride", "dilation", "pad", "pad_after", "padding", "ceil_mode", "output_size", "adaptive_rule", "non_finite", "indices")
     MODE_FIELD_NUMBER: _ClassVar[int]
     WINDOW_FIELD_NUMBER: _ClassVar[int]
     STRIDE_FIELD_NUMBER: _ClassVar[int]
@@ -338,6 +338,7 @@ class PoolingDescriptor(_message.Message):
     OUTPUT_SIZE_FIELD_NUMBER: _ClassVar[int]
     ADAPTIVE_RULE_FIELD_NUMBER: _ClassVar[int]
     NON_FINITE_FIELD_NUMBER: _ClassVar[int]
+    INDICES_FIELD_NUMBER: _ClassVar[int]
     mode: PoolingMode
     window: _containers.RepeatedScalarFieldContainer[int]
     stride: _containers.RepeatedScalarFieldContainer[int]
@@ -349,7 +350,8 @@ class PoolingDescriptor(_message.Message):
     output_size: _containers.RepeatedScalarFieldContainer[int]
     adaptive_rule: AdaptiveRule
     non_finite: NonFinite
-    def __init__(self, mode: _Optional[_Union[PoolingMode, str]] = ..., window: _Optional[_Iterable[int]] = ..., stride: _Optional[_Iterable[int]] = ..., dilation: _Optional[_Iterable[int]] = ..., pad: _Optional[_Iterable[int]] = ..., pad_after: _Optional[_Iterable[int]] = ..., padding: _Optional[_Union[Padding, str]] = ..., ceil_mode: bool = ..., output_size: _Optional[_Iterable[int]] = ..., adaptive_rule: _Optional[_Union[AdaptiveRule, str]] = ..., non_finite: _Optional[_Union[NonFinite, str]] = ...) -> None: ...
+    indices: bool
+    def __init__(self, mode: _Optional[_Union[PoolingMode, str]] = ..., window: _Optional[_Iterable[int]] = ..., stride: _Optional[_Iterable[int]] = ..., dilation: _Optional[_Iterable[int]] = ..., pad: _Optional[_Iterable[int]] = ..., pad_after: _Optional[_Iterable[int]] = ..., padding: _Optional[_Union[Padding, str]] = ..., ceil_mode: bool = ..., output_size: _Optional[_Iterable[int]] = ..., adaptive_rule: _Optional[_Union[AdaptiveRule, str]] = ..., non_finite: _Optional[_Union[NonFinite, str]] = ..., indices: bool = ...) -> None: ...
 
 class TensorDescriptor(_message.Message):
     __slots__ = ("dimension", "data_type", "format", "stride", "offset")

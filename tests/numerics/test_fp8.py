@@ -121,6 +121,12 @@ def test_results_that_all_round_to_zero_prove_nothing_under_a_tolerance():
     assert {row.outcome for row in check(NumpyBackend(), item)} == {"unsupported"}
 
 
+def test_results_that_mostly_underflow_are_not_a_rounding_bias():
+    large = SMALL.replace("[2, 5, 4, 6]", "[2, 5, 20, 20]")
+    (item,) = items(f"{large} all_algos: CONVOLUTION_FWD one_minus_alpha: {1 - 2**-12}")
+    assert {row.outcome for row in check(NumpyBackend(), item)} == {"passed"}
+
+
 def test_only_a_back_end_that_asks_is_offered_it():
     (row,) = check(nvlibs_test.Backend(), items(SMALL)[0])
     assert (row.outcome, row.reason) == ("unsupported", "the back end does not take fp8")
