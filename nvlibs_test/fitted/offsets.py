@@ -14,18 +14,17 @@ _OFFSETS = (1, 2, 4, 8, 16, 32, 64)
 
 
 def offset_items(
-    layers: Iterable[Layer], directions: Iterable[str], takes: Callable[[Problem], bool]
+    layers: Iterable[Layer], direction: str, takes: Callable[[Problem], bool]
 ) -> Iterator[Item]:
     """Each layer with one tensor, or all, at the least offset that the kernel takes."""
     for layer, names in zip(layers, itertools.cycle(("x", "w", "y", "xwy"))):
-        for direction in directions:
-            moved = (
-                with_offsets(layer.problem(direction), dict.fromkeys(names, offset))
-                for offset in _OFFSETS
-                if offset * layer.dtype.itemsize < ALIGNMENT
-            )
-            if problem := next(filter(takes, moved), None):
-                yield Item(problem, label=f"offsets.{layer.name()}.{names}_{direction}")
+        moved = (
+            with_offsets(layer.problem(direction), dict.fromkeys(names, offset))
+            for offset in _OFFSETS
+            if offset * layer.dtype.itemsize < ALIGNMENT
+        )
+        if problem := next(filter(takes, moved), None):
+            yield Item(problem, label=f"offsets.{layer.name()}.{names}_{direction}")
 
 
 def with_offsets(problem: Problem, offsets: Mapping[str, int]) -> Problem:

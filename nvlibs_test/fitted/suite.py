@@ -49,9 +49,7 @@ def suite_text(fitter: Fitter) -> str:
         if len(written) >= _MIN_CASES:
             break
         add(assorted, [number])
-    usual = (layer for layer, _ in _layers(fitter, usual_windows, variants, 0))
-    moved = offset_items(filter(_is_affordable, usual), fitter.accepts.directions, fitter.takes)
-    if texts := list(dict.fromkeys(map(case_text, moved))):
+    if texts := list(dict.fromkeys(map(case_text, _with_offsets(fitter, variants)))):
         sections.append(comment("offsets: Tensors at the least alignment.") + "".join(texts))
     if not written:
         raise BadInput(f"every case that fits has over {_MAX_MULTIPLY_ADDS:,} multiply-adds")
@@ -102,6 +100,13 @@ def _layers(
                 layer = fitter.fit(wanted, variant, direction, Random(f"{seed} {wanted.name()}"))
                 fitted.setdefault(layer, []).append(direction)
             yield from fitted.items()
+
+
+def _with_offsets(fitter: Fitter, variants: list[Variant]) -> Iterator[Item]:
+    usual = list(_layers(fitter, usual_windows, variants, 0))
+    for direction in fitter.accepts.directions:
+        layers = (layer for layer, directions in usual if direction in directions)
+        yield from offset_items(filter(_is_affordable, layers), direction, fitter.takes)
 
 
 def _is_affordable(layer: Layer) -> bool:

@@ -115,7 +115,7 @@ def test_fitted_has_the_least_offset_that_a_kernel_takes(alignment, offsets):
     backend = as_backend(nvlibs_test.kernel(ranks=[1], alignment=alignment)(pointwise), {}, 0)
     fitter = Fitter(backend.accepts, lambda problem: not backend.outside(problem))
     layer = Layer(2, 4, 4, (5,), (1,), (1,), (1,), (0,), (0,))
-    problems = [item.problem for item in offset_items([layer] * 2, ["fwd"], fitter.takes)]
+    problems = [item.problem for item in offset_items([layer] * 2, "fwd", fitter.takes)]
     assert [(p.x.offset, p.w.offset, p.y.offset) for p in problems] == offsets
 
 
