@@ -21,6 +21,7 @@ from nvlibs_test.backends.programs import (
     memory_order,
     memory_shape,
     packed,
+    with_packed_residual,
 )
 from nvlibs_test.backends.refusals import require_known, require_one_type
 from nvlibs_test.core.arrays import Array, Shape
@@ -40,13 +41,27 @@ from nvlibs_test.core.window import Padding
 from nvlibs_test.ops.bias_gradient.problem import BiasGradientProblem, usual_sum_type
 from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.ops.conv.transposed import TRANSPOSED
-from nvlibs_test.ops.fused_conv.problem import ConvWithEpilogue, FusedConvProblem
+from nvlibs_test.ops.fused_conv.problem import (
+    MORE_ACTIVATIONS,
+    RESIDUAL,
+    ConvWithEpilogue,
+    FusedConvProblem,
+)
 from nvlibs_test.ops.pool.problem import PoolProblem
 from nvlibs_test.ops.quantized_conv.problem import QuantizedConvProblem
 
 _RULES: tuple[Padding, ...] = ("VALID", "SAME", "SAME_LOWER")
 # What `jnp.clip` takes for each activation.
 _CLIPS = {"NO_ACTIVATION": (None, None), "RELU": (0, None), "RELU6": (0, 6)}
+_ACTIVATIONS: dict[str, Callable[[Any, FusedConvProblem], Any]] = {
+    **dict.fromkeys(_CLIPS, lambda y, p: jnp.clip(y, *_CLIPS[p.activation])),
+    "LEAKY_RELU": lambda y, p: jax.nn.leaky_relu(y, p.activation_slope),
+    "SIGMOID": lambda y, p: jax.nn.sigmoid(y),
+    "TANH": lambda y, p: jnp.tanh(y),
+    "GELU": lambda y, p: jax.nn.gelu(y, approximate=p.gelu_tanh),
+    "SILU": lambda y, p: jax.nn.silu(y),
+    "HARD_SWISH": lambda y, p: jax.nn.hard_swish(y),
+}
 
 
 class _Reduction(NamedTuple):
@@ -161,19 +176,19 @@ class Conv(_JaxAdapter[ConvProblem]):
 
 class FusedConv(_JaxAdapter[FusedConvProblem]):
     problem_type = FusedConvProblem
-    extensions = (TRANSPOSED, "fp8", EMPTY)
+    extensions = (TRANSPOSED, "fp8", EMPTY, MORE_ACTIVATIONS, RESIDUAL)
 
     def dialect(self, problem: FusedConvProblem) -> Dialect:
-        return _conv_dialect(problem.conv)
+        return with_packed_residual(_conv_dialect(problem.conv), problem)
 
     def algorithms(self, problem: FusedConvProblem) -> list[Algorithm]:
-        require_known(problem.activation, _CLIPS)
+        require_known(problem.activation, _ACTIVATIONS)
         if is_fp8(problem.y.dtype):
             raise Unsupported("jax would round the sum to FP8 ahead of the bias and activation")
         return self._float_algorithms(problem.conv)
 
     def prepare(self, problem: FusedConvProblem, algorithm: Algorithm) -> Kernel:
-        return self._compiler.kernel(_with_epilogue, problem)
+        return self._compiler.kernel(_fused, problem)
 
 
 class QuantizedConv(_JaxAdapter[QuantizedConvProblem]):
@@ -192,7 +207,7 @@ class QuantizedConv(_JaxAdapter[QuantizedConvProblem]):
         return [self._default]
 
     def prepare(self, problem: QuantizedConvProblem, algorithm: Algorithm) -> Kernel:
-        return self._compiler.kernel(_with_epilogue, problem)
+        return self._compiler.kernel(_clipped, problem)
 
 
 class Pool(_JaxAdapter[PoolProblem]):
@@ -272,11 +287,24 @@ _POOLINGS: dict[str, _Compute] = {
 }
 
 
-def _with_epilogue(problem: ConvWithEpilogue, operands: Mapping[str, Any]) -> Any:
+def _with_bias(problem: ConvWithEpilogue, operands: Mapping[str, Any]) -> Any:
     y = _convolve(problem.conv, operands["x"], operands["w"])
     if problem.bias:
         y += operands["bias"].transpose(memory_order(problem.y))
-    return jnp.clip(y, *_CLIPS[problem.activation])
+    return y
+
+
+def _clipped(problem: QuantizedConvProblem, operands: Mapping[str, Any]) -> Any:
+    return jnp.clip(_with_bias(problem, operands), *_CLIPS[problem.activation])
+
+
+def _fused(p: FusedConvProblem, operands: Mapping[str, Any]) -> Any:
+    y, activation = _with_bias(p, operands), _ACTIVATIONS[p.activation]
+    if not p.residual:
+        return activation(y, p)
+    planar = operands[p.residual_name].transpose(np.argsort(memory_order(p.residual)))
+    residual = planar.transpose(memory_order(p.y))
+    return activation(y, p) + residual if p.residual_last else activation(y + residual, p)
 
 
 def _transposed(linear: Callable[[Any], Any], argument: Tensor, gradient: Any) -> Any:

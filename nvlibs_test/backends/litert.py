@@ -28,7 +28,7 @@ from nvlibs_test.core.element_types import FLOAT, INT8, INT32, UINT8, DType
 from nvlibs_test.core.problem import EMPTY, Problem
 from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.ops.conv.transposed import TRANSPOSED
-from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
+from nvlibs_test.ops.fused_conv.problem import MORE_ACTIVATIONS, RESIDUAL, FusedConvProblem
 from nvlibs_test.ops.pool.problem import PoolProblem
 from nvlibs_test.ops.quantized_conv.problem import Quantization, QuantizedConvProblem
 
@@ -64,6 +64,16 @@ class LiteRtBackend(AdapterBackend):
 
 
 @dataclass(frozen=True)
+class _Follower:
+    """An element-wise operator. It makes the tensor that has its name."""
+
+    name: str
+    inputs: Sequence[str]
+    options: str = ""
+    fields: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class _Operator:
     name: str
     options: str  # The name of its table of options.
@@ -72,6 +82,7 @@ class _Operator:
     filter_order: Sequence[int] = field(default=())  # Its filter's axes, from K, spatial, C.
     quantization: Quantization | None = None
     filter_channel: int = 0  # The filter's axis that has the output's channels.
+    followers: Sequence[_Follower] = ()  # The first takes its result as "sum".
 
 
 class _OperatorAdapter(Adapter[P]):
@@ -106,13 +117,13 @@ class _OperatorAdapter(Adapter[P]):
             )
             interpreter.allocate_tensors()
             # An operator that XNNPACK declines goes to the built-in kernel without a word.
-            delegated = interpreter._get_ops_details()[-1]["op_name"] == "DELEGATE"
-            if algorithm.name == "xnnpack" and not delegated:
+            if algorithm.name == "xnnpack" and not _is_delegated(interpreter):
                 raise Unsupported("XNNPACK does not take this operator over")
-            (source,), (result,) = interpreter.get_input_details(), interpreter.get_output_details()
+            sources, (result,) = interpreter.get_input_details(), interpreter.get_output_details()
 
             def run(operands: Mapping[str, Array]) -> Array:
-                interpreter.set_tensor(source["index"], *operands.values())
+                for source in sources:
+                    interpreter.set_tensor(source["index"], operands[source["name"]])
                 interpreter.invoke()
                 return interpreter.get_tensor(result["index"])
 
@@ -145,12 +156,15 @@ class Conv(_OperatorAdapter[ConvProblem]):
 
 class FusedConv(_OperatorAdapter[FusedConvProblem]):
     problem_type = FusedConvProblem
-    extensions = (TRANSPOSED, EMPTY)
+    extensions = (TRANSPOSED, EMPTY, MORE_ACTIVATIONS, RESIDUAL)
 
     def _operator(self, problem: FusedConvProblem) -> _Operator:
         _require_float32(problem.x.dtype)
         require_one_type(problem.conv)
-        return _conv(problem.conv, _window_fields(problem.conv, problem.activation))
+        is_first = not problem.residual or problem.residual_last
+        fused = problem.activation if is_first and problem.activation in _ACTIVATIONS else None
+        operator = _conv(problem.conv, _window_fields(problem.conv, fused or "NO_ACTIVATION"))
+        return replace(operator, followers=_followers(problem))
 
 
 class QuantizedConv(_OperatorAdapter[QuantizedConvProblem]):
@@ -174,6 +188,13 @@ class Pool(_OperatorAdapter[PoolProblem]):
         return _pool(problem, _window_fields(problem))
 
 
+def _is_delegated(interpreter: Any) -> bool:
+    """Whether a delegate runs the first operator. Others may follow it."""
+    first, *rest = interpreter._get_ops_details()
+    delegates = (op for op in rest if op["op_name"] == "DELEGATE")
+    return any(set(first["inputs"]) <= set(op["inputs"]) for op in delegates)
+
+
 def _require_float32(dtype: DType) -> None:
     if dtype != FLOAT:
         raise Unsupported("LiteRT's floating-point kernels take float32")
@@ -189,6 +210,38 @@ def _window_fields(
         "fusedActivationFunction": getattr(schema.ActivationFunctionType, _ACTIVATIONS[activation]),
         **{f"stride{axis}": step for axis, step in zip("WHD", p.stride[::-1])},
     }
+
+
+def _followers(p: FusedConvProblem) -> list[_Follower]:
+    """As the converter writes them: it fuses only a clamp, into the convolution or the addition."""
+    followers: list[_Follower] = []
+
+    def last() -> str:
+        return followers[-1].name if followers else "sum"
+
+    def add_residual(activation: str) -> None:
+        clamp = getattr(schema.ActivationFunctionType, _ACTIVATIONS.get(activation, "NONE"))
+        fields = {"fusedActivationFunction": clamp}
+        followers.append(_Follower("ADD", (last(), p.residual_name), "AddOptions", fields))
+
+    if p.residual and not p.residual_last:
+        add_residual(p.activation)
+    z = (last(),)
+    functions = {
+        "LEAKY_RELU": [
+            _Follower("LEAKY_RELU", z, "LeakyReluOptions", {"alpha": p.activation_slope})
+        ],
+        "SIGMOID": [_Follower("LOGISTIC", z)],
+        "TANH": [_Follower("TANH", z)],
+        "GELU": [_Follower("GELU", z, "GeluOptions", {"approximate": p.gelu_tanh})],
+        "SILU": [_Follower("LOGISTIC", z), _Follower("MUL", (*z, "LOGISTIC"), "MulOptions")],
+        "HARD_SWISH": [_Follower("HARD_SWISH", z)],
+    }
+    require_known(p.activation, {*_ACTIVATIONS, *functions})
+    followers += functions.get(p.activation, ())
+    if p.residual_last:
+        add_residual("NO_ACTIVATION")
+    return followers
 
 
 def _require_scheme(problem: QuantizedConvProblem) -> None:
@@ -244,11 +297,15 @@ def _model(problem: Problem, operator: _Operator, constants: Mapping[str, Array]
         # The 2-D kernels insist on a bias.
         zeros = np.zeros(stated["y"].shape[1], INT32 if operator.quantization else FLOAT)
         arrays["bias"] = constants.get("bias", zeros).ravel()
-    names = [*operator.inputs, problem.result_name]
+    result = "sum" if operator.followers else problem.result_name
+    steps: dict[str, _Operator | _Follower] = {result: operator}  # By the tensor that each makes.
+    steps |= {follower.name: follower for follower in operator.followers}
+    names = list(dict.fromkeys([*(n for step in steps.values() for n in step.inputs), *steps]))
     tensors, buffers = [], [_table("Buffer")]  # Buffer 0 stands for no data.
     for name in names:
         if (array := arrays.get(name)) is None:
-            shape, dtype = memory_shape(stated[name]), stated[name].dtype
+            like = problem.result if name in steps else stated[name]
+            shape, dtype = memory_shape(like), like.dtype
         else:
             shape, dtype = array.shape, array.dtype
             buffers.append(_table("Buffer", data=np.frombuffer(array.tobytes(), UINT8)))
@@ -257,20 +314,20 @@ def _model(problem: Problem, operator: _Operator, constants: Mapping[str, Array]
         if operator.quantization and name != "size":
             tensor.quantization = _quantization(operator.quantization, name, operator)
         tensors.append(tensor)
-    node = _table(
-        "Operator",
-        inputs=list(range(len(names) - 1)),
-        outputs=[len(names) - 1],
-        builtinOptionsType=getattr(schema.BuiltinOptions, operator.options),
-        builtinOptions=_table(operator.options, **operator.fields),
-    )
-    source = [index for index in node.inputs if names[index] not in arrays]
-    graph = _table(
-        "SubGraph", tensors=tensors, inputs=source, outputs=node.outputs, operators=[node]
-    )
-    number = getattr(schema.BuiltinOperator, operator.name)
-    code = _table("OperatorCode", builtinCode=number, deprecatedBuiltinCode=min(number, 127))
-    model = _table("Model", version=3, operatorCodes=[code], subgraphs=[graph], buffers=buffers)
+    nodes, codes = [], []
+    for index, (made, step) in enumerate(steps.items()):
+        inputs, outputs = list(map(names.index, step.inputs)), [names.index(made)]
+        nodes.append(node := _table("Operator", opcodeIndex=index, inputs=inputs, outputs=outputs))
+        if step.options:
+            node.builtinOptionsType = getattr(schema.BuiltinOptions, step.options)
+            node.builtinOptions = _table(step.options, **step.fields)
+        number = getattr(schema.BuiltinOperator, step.name)
+        codes.append(
+            _table("OperatorCode", builtinCode=number, deprecatedBuiltinCode=min(number, 127))
+        )
+    sources = [index for index, name in enumerate(names) if name not in {*arrays, *steps}]
+    graph = _table("SubGraph", tensors=tensors, inputs=sources, outputs=outputs, operators=nodes)
+    model = _table("Model", version=3, operatorCodes=codes, subgraphs=[graph], buffers=buffers)
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), b"TFL3")
     return bytes(builder.Output())

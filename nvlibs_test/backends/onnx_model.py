@@ -24,7 +24,8 @@ from nvlibs_test.core.tensor import Tensor
 from nvlibs_test.core.window import Padding
 from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
 from nvlibs_test.ops.conv.problem import ConvProblem
-from nvlibs_test.ops.fused_conv.problem import ACTIVATION_RANGES, FusedConvProblem
+from nvlibs_test.ops.fused_conv.activations import ACTIVATION_RANGES
+from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
 from nvlibs_test.ops.pool.problem import PoolProblem
 from nvlibs_test.ops.pool_indices.problem import PoolIndicesProblem
 from nvlibs_test.ops.quantized_conv.problem import Quantization, QuantizedConvProblem
@@ -80,7 +81,7 @@ def to_model(
 ) -> onnx.ModelProto:
     """One Conv, ConvTranspose, QLinearConv, ConvInteger or pooling node, or raises Unsupported.
 
-    An activation is a second node, and an NHWC tensor passes through a Transpose, as exporters
+    An epilogue adds nodes, and an NHWC tensor passes through a Transpose, as exporters
     write them. Operands keep their names, and those in `constants` become initializers.
     The opset is the lowest that defines the problem, from 18, unless `opset` is higher.
     With `qdq`, a Conv between DequantizeLinear and QuantizeLinear takes QLinearConv's place.
@@ -220,7 +221,19 @@ def _conv(graph: _Graph, problem: ConvProblem, names: Mapping[str, str]) -> str:
 
 def _fused(graph: _Graph, problem: FusedConvProblem, names: Mapping[str, str]) -> str:
     require_known(problem.activation, _ACTIVATIONS)
-    return _ACTIVATIONS[problem.activation](graph, _conv(graph, problem.conv, names), problem.y)
+    activation = _ACTIVATIONS[problem.activation]
+    value = _conv(graph, problem.conv, {k: v for k, v in names.items() if k != "residual"})
+    if not problem.residual:
+        return activation(graph, value, problem)
+    residual = names[problem.residual_name]
+    if problem.residual_last:
+        return graph.node("Add", activation(graph, value, problem), residual)
+    return activation(graph, graph.node("Add", value, residual), problem)
+
+
+def _gelu(graph: _Graph, value: str, problem: FusedConvProblem) -> str:
+    graph.require_opset(20)
+    return graph.node("Gelu", value, approximate="tanh" if problem.gelu_tanh else "none")
 
 
 def _quantized(graph: _Graph, problem: QuantizedConvProblem, names: Mapping[str, str]) -> str:
@@ -304,10 +317,16 @@ def _pool_indices(graph: _Graph, problem: PoolIndicesProblem, names: Mapping[str
     return indices
 
 
-_ACTIVATIONS: dict[str, Callable[[_Graph, str, Tensor], str]] = {
-    "NO_ACTIVATION": lambda graph, value, y: value,
-    "RELU": lambda graph, value, y: graph.node("Relu", value),
-    "RELU6": lambda graph, value, y: graph.clip(value, ACTIVATION_RANGES["RELU6"], y),
+_ACTIVATIONS: dict[str, Callable[[_Graph, str, FusedConvProblem], str]] = {
+    "NO_ACTIVATION": lambda graph, value, p: value,
+    "RELU": lambda graph, value, p: graph.node("Relu", value),
+    "RELU6": lambda graph, value, p: graph.clip(value, ACTIVATION_RANGES["RELU6"], p.y),
+    "LEAKY_RELU": lambda graph, value, p: graph.node("LeakyRelu", value, alpha=p.activation_slope),
+    "SIGMOID": lambda graph, value, p: graph.node("Sigmoid", value),
+    "TANH": lambda graph, value, p: graph.node("Tanh", value),
+    "GELU": _gelu,
+    "SILU": lambda graph, value, p: graph.node("Mul", value, graph.node("Sigmoid", value)),
+    "HARD_SWISH": lambda graph, value, p: graph.node("HardSwish", value),
 }
 # For each operation, what adds its nodes to a graph and returns the name of its result.
 _NODES: dict[str, Callable[[_Graph, Any, Mapping[str, str]], str]] = {

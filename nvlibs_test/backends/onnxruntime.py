@@ -26,6 +26,7 @@ from nvlibs_test.backends.programs import (
     Program,
     as_kernel,
     with_constant_weights,
+    with_packed_residual,
 )
 from nvlibs_test.core.arrays import Array
 from nvlibs_test.core.backend import (
@@ -44,7 +45,7 @@ from nvlibs_test.core.tensor import Tensor
 from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
 from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.ops.conv.transposed import TRANSPOSED
-from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
+from nvlibs_test.ops.fused_conv.problem import MORE_ACTIVATIONS, RESIDUAL, FusedConvProblem
 from nvlibs_test.ops.pool.problem import PoolProblem
 from nvlibs_test.ops.pool_indices.problem import PoolIndicesProblem
 from nvlibs_test.ops.quantized_conv.problem import QuantizedConvProblem
@@ -231,7 +232,10 @@ class Conv(_ConvolutionAdapter[ConvProblem]):
 
 class FusedConv(_ConvolutionAdapter[FusedConvProblem]):
     problem_type = FusedConvProblem
-    extensions = (TRANSPOSED, EMPTY)
+    extensions = (TRANSPOSED, EMPTY, MORE_ACTIVATIONS, RESIDUAL)
+
+    def dialect(self, problem: FusedConvProblem) -> Dialect:
+        return with_packed_residual(super().dialect(problem), problem)
 
     def _conv(self, problem: FusedConvProblem) -> ConvProblem:
         return problem.conv

@@ -24,6 +24,7 @@ from nvlibs_test.backends.programs import (
     memory_order,
     memory_shape,
     with_constant_weights,
+    with_packed_residual,
 )
 from nvlibs_test.backends.refusals import require_known
 from nvlibs_test.core.arrays import Array
@@ -40,7 +41,7 @@ from nvlibs_test.core.problem import EMPTY, Problem
 from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
 from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.ops.conv.transposed import TRANSPOSED
-from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
+from nvlibs_test.ops.fused_conv.problem import MORE_ACTIVATIONS, RESIDUAL, FusedConvProblem
 from nvlibs_test.ops.pool.problem import PoolProblem
 from nvlibs_test.ops.pool_indices.problem import PoolIndicesProblem
 from nvlibs_test.ops.quantized_conv.problem import QuantizedConvProblem
@@ -108,7 +109,7 @@ class _Plugin:
             raise Unsupported("the device has no bfloat16 kernels")
 
     def program(self, problem: Problem, make_model: Callable[[Any], Any]) -> Program:
-        """`make_model` takes OpenVINO's Core, and returns a model with one input."""
+        """`make_model` takes OpenVINO's Core, and returns a model with one input per operand."""
         # Left alone, the plugin runs float32 in bfloat16 wherever the processor has it.
         data = problem.x if isinstance(problem, PoolIndicesProblem) else problem.result
         precision = ov.Type.bf16 if data.dtype == BFLOAT16 else ov.Type.f32
@@ -127,8 +128,8 @@ class _Plugin:
             raise (Unsupported if refused else KernelError)(cause) from error
 
         def run(operands: Mapping[str, Array]) -> Array:
-            (source,) = operands.values()
-            request.set_input_tensor(_tensor(source))
+            for number, source in enumerate(operands.values()):
+                request.set_input_tensor(number, _tensor(source))
             request.infer(share_outputs=True)
             return request.get_output_tensor(0).data.view(problem.result.dtype)
 
@@ -173,10 +174,10 @@ class Conv(_ModelAdapter[ConvProblem]):
 
 class FusedConv(_ModelAdapter[FusedConvProblem]):
     problem_type = FusedConvProblem
-    extensions = (TRANSPOSED, EMPTY)
+    extensions = (TRANSPOSED, EMPTY, MORE_ACTIVATIONS, RESIDUAL)
 
     def dialect(self, problem: FusedConvProblem) -> Dialect:
-        return onnx_model.conv_dialect(problem.conv)
+        return with_packed_residual(onnx_model.conv_dialect(problem.conv), problem)
 
 
 class QuantizedConv(_ModelAdapter[QuantizedConvProblem]):

@@ -27,7 +27,7 @@ from nvlibs_test.core.tensor import Layout, Tensor, shape_text
 from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
 from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.ops.conv.transposed import TRANSPOSED
-from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
+from nvlibs_test.ops.fused_conv.problem import MORE_ACTIVATIONS, RESIDUAL, FusedConvProblem
 from nvlibs_test.ops.pool.problem import PoolProblem
 from nvlibs_test.ops.pool_indices.problem import PoolIndicesProblem
 
@@ -37,7 +37,17 @@ with warnings.catch_warnings():
     from paddle import inference
     from paddle.nn import functional
 
-_ACTIVATIONS = {"NO_ACTIVATION": lambda y: y, "RELU": functional.relu, "RELU6": functional.relu6}
+_ACTIVATIONS: dict[str, Callable[[Any, FusedConvProblem], Any]] = {
+    "NO_ACTIVATION": lambda y, p: y,
+    "RELU": lambda y, p: functional.relu(y),
+    "RELU6": lambda y, p: functional.relu6(y),
+    "LEAKY_RELU": lambda y, p: functional.leaky_relu(y, p.activation_slope),
+    "SIGMOID": lambda y, p: functional.sigmoid(y),
+    "TANH": lambda y, p: functional.tanh(y),
+    "GELU": lambda y, p: functional.gelu(y, approximate=p.gelu_tanh),
+    "SILU": lambda y, p: functional.silu(y),
+    "HARD_SWISH": lambda y, p: functional.hardswish(y),
+}
 # The stem of each mode's functions, and the options of the sliding one.
 _POOLS: dict[str, tuple[str, dict[str, bool]]] = {
     "max": ("max_pool", {}),
@@ -100,7 +110,8 @@ class _PaddleAdapter(Adapter[P]):
             predictor = inference.create_predictor(config)
 
         def run(operands: Mapping[str, Array]) -> Array:
-            predictor.get_input_handle("x").copy_from_cpu(operands["x"])
+            for name, array in operands.items():
+                predictor.get_input_handle(name).copy_from_cpu(array)
             predictor.run()
             return predictor.get_output_handle(*predictor.get_output_names()).copy_to_cpu()
 
@@ -125,7 +136,7 @@ class Conv(_PaddleAdapter[ConvProblem]):
 
 class FusedConv(_PaddleAdapter[FusedConvProblem]):
     problem_type = FusedConvProblem
-    extensions = (TRANSPOSED, EMPTY)
+    extensions = (TRANSPOSED, EMPTY, MORE_ACTIVATIONS, RESIDUAL)
 
     def dialect(self, problem: FusedConvProblem) -> Dialect:
         return _conv_dialect(problem.conv)
@@ -136,7 +147,13 @@ class FusedConv(_PaddleAdapter[FusedConvProblem]):
         return _algorithms(problem)
 
     def _forward(self, problem: FusedConvProblem, tensors: Mapping[str, Any]) -> Any:
-        return _ACTIVATIONS[problem.activation](_convolve(problem.conv, tensors))
+        y, activation = _convolve(problem.conv, tensors), _ACTIVATIONS[problem.activation]
+        if not problem.residual:
+            return activation(y, problem)
+        residual = tensors[problem.residual_name]
+        if problem.residual_last:
+            return activation(y, problem) + residual
+        return activation(y + residual, problem)
 
 
 class Pool(_PaddleAdapter[PoolProblem]):
@@ -253,12 +270,17 @@ def _eager(problem: Problem, forward: _Forward, operands: Mapping[str, Array]) -
 
 
 def _save(problem: Problem, forward: _Forward, constants: Mapping[str, Array], prefix: str) -> None:
-    static, x = paddle.static, problem.tensors["x"]
+    static = paddle.static
     paddle.enable_static()
     try:
         program, startup = static.Program(), static.Program()
         with static.program_guard(program, startup), static.scope_guard(static.Scope()):
-            tensors = {"x": static.data("x", memory_shape(x), x.dtype.name)}
+            tensors = {
+                name: static.data(name, memory_shape(tensor), tensor.dtype.name)
+                for name, tensor in problem.operands.items()
+                if name not in constants
+            }
+            inputs = list(tensors.values())
             for name, array in constants.items():
                 shape = (array.size,) if name == "bias" else array.shape
                 tensors[name] = static.create_parameter(shape, array.dtype.name)
@@ -266,7 +288,7 @@ def _save(problem: Problem, forward: _Forward, constants: Mapping[str, Array], p
                 held.set(array.reshape(shape), paddle.CPUPlace())
             y = forward(tensors)
             executor = static.Executor(paddle.CPUPlace())
-            static.save_inference_model(prefix, tensors["x"], y, executor, program=program)
+            static.save_inference_model(prefix, inputs, y, executor, program=program)
     finally:
         paddle.disable_static()
 

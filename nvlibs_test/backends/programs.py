@@ -1,14 +1,17 @@
 """For libraries that take contiguous host arrays, with their axes in memory order."""
 
+import dataclasses
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from nvlibs_test.backends.lowering.dialect import Dialect
 from nvlibs_test.core.arrays import Array, Shape, bits
 from nvlibs_test.core.backend import Kernel
 from nvlibs_test.core.problem import Problem
 from nvlibs_test.core.tensor import Layout, Tensor
+from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
 
 # From operands by name to the result.
 Program: TypeAlias = Callable[[Mapping[str, Array]], Array]
@@ -47,6 +50,14 @@ def memory_shape(tensor: Tensor) -> Shape:
 def packed(tensor: Tensor) -> Layout:
     """The tensor's own layout, if that is a packed one."""
     return "NHWC" if tensor.layout == "NHWC" else "NCHW"
+
+
+def with_packed_residual(dialect: Dialect, problem: FusedConvProblem) -> Dialect:
+    """For a library that takes a residual in either packed layout, whatever the output's."""
+    if not problem.residual:
+        return dialect
+    layouts = {**dialect.layouts, "residual": packed(problem.residual)}
+    return dataclasses.replace(dialect, layouts=layouts)
 
 
 def with_constant_weights(

@@ -24,6 +24,7 @@ from nvlibs_test.core.window import Axis
 FLIP, ALPHA_BETA, PADS, DIVISOR = "flip", "alpha_beta", "pads", "divisor"
 PADDING_MODE, LAYOUT, RANK, ADAPTIVE = "padding_mode", "layout", "rank", "adaptive"
 BIAS, ACTIVATION, CEIL_MODE = "bias", "activation", "ceil_mode"
+RESIDUAL = "residual"
 # The order in which a row lists those that `lower` does.
 ROW_ORDER = (
     FLIP,
@@ -35,6 +36,7 @@ ROW_ORDER = (
     RANK,
     ADAPTIVE,
     BIAS,
+    RESIDUAL,
     ACTIVATION,
 )
 

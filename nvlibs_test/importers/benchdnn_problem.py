@@ -24,7 +24,7 @@ from nvlibs_test.importers.benchdnn_descriptor import Descriptor, Malformed
 from nvlibs_test.importers.epilogue import with_epilogue
 from nvlibs_test.importers.findings import Entry, Inexpressible
 from nvlibs_test.ops.conv.problem import ConvProblem, Direction
-from nvlibs_test.ops.fused_conv.problem import Activation
+from nvlibs_test.ops.fused_conv.activations import Activation
 from nvlibs_test.ops.pool.problem import PoolDirection, PoolMode, PoolProblem
 from nvlibs_test.ops.quantized_conv.problem import Quantization
 

@@ -8,7 +8,7 @@ from nvlibs_test.importers.cudnn_records import Field
 from nvlibs_test.importers.epilogue import with_epilogue
 from nvlibs_test.importers.findings import Entry
 from nvlibs_test.ops.conv.problem import Direction
-from nvlibs_test.ops.fused_conv.problem import Activation
+from nvlibs_test.ops.fused_conv.activations import Activation
 from nvlibs_test.ops.pool.problem import PoolProblem
 from nvlibs_test.ops.pool_indices.problem import PoolIndicesProblem
 

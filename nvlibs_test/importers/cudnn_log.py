@@ -8,7 +8,7 @@ from nvlibs_test.importers.cudnn_records import Field, records
 from nvlibs_test.importers.epilogue import with_epilogue
 from nvlibs_test.importers.findings import Entry, Findings, Inexpressible
 from nvlibs_test.ops.conv.problem import Direction
-from nvlibs_test.ops.fused_conv.problem import Activation
+from nvlibs_test.ops.fused_conv.activations import Activation
 
 _FUSED = "cudnnConvolutionBiasActivationForward"
 _CONVOLUTIONS: dict[str, Direction] = {

@@ -9,7 +9,8 @@ from typing import Literal, TypeAlias
 
 from nvlibs_test.core.element_types import is_integer
 from nvlibs_test.ops.conv.problem import ConvProblem
-from nvlibs_test.ops.fused_conv.problem import Activation, FusedConvProblem
+from nvlibs_test.ops.fused_conv.activations import Activation
+from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
 from nvlibs_test.ops.quantized_conv.problem import Quantization, QuantizedConvProblem
 
 AnyConvProblem: TypeAlias = ConvProblem | FusedConvProblem | QuantizedConvProblem

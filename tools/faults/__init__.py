@@ -18,6 +18,7 @@ GROUPS = (
     "adaptive",
     "indices",
     "epilogues",
+    "activations",
     "quantization",
     "transposed",
     "values",

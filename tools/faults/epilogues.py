@@ -4,7 +4,7 @@ import numpy as np
 
 from nvlibs_test.backends.lowering.store import store
 from nvlibs_test.core.element_types import BFLOAT16, DOUBLE, HALF
-from nvlibs_test.ops.fused_conv.problem import ACTIVATION_RANGES
+from nvlibs_test.ops.fused_conv.activations import ACTIVATION_RANGES
 from tools.faults.conv import facts, sums, tail
 from tools.faults.planting import Fault
 

@@ -1,9 +1,11 @@
 """A forward convolution with a bias and an activation, in one legacy call."""
 
 import dataclasses
+from ctypes import byref
 from typing import Any
 
 from nvlibs_test.backends.cudnn.convolution import Convolution
+from nvlibs_test.backends.cudnn.datatypes import scalar
 from nvlibs_test.backends.cudnn.descriptors import tensor_descriptor
 from nvlibs_test.backends.cudnn.device import Device
 from nvlibs_test.backends.cudnn.library import Handle, Library
@@ -11,7 +13,8 @@ from nvlibs_test.core.backend import Algorithm, Unsupported
 from nvlibs_test.core.element_types import FLOAT, HALF, is_integer
 from nvlibs_test.core.emulation import zeros
 from nvlibs_test.core.tensor import Tensor, inherited_layout
-from nvlibs_test.ops.fused_conv.problem import Activation, ConvWithEpilogue, bias_tensor
+from nvlibs_test.ops.fused_conv.activations import Activation
+from nvlibs_test.ops.fused_conv.problem import ConvWithEpilogue, FusedConvProblem, bias_tensor
 
 ACTIVATIONS = {"RELU": 1, "NO_ACTIVATION": 5}  # cuDNN calls the second IDENTITY.
 _IDENTITY_ALGORITHM = "CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM"
@@ -25,6 +28,7 @@ class FusedConvolution(Convolution):
         self._activation = activation_descriptor(
             device.library, problem.activation, problem.conv.non_finite != "FINITE_ONLY"
         )
+        self._has_residual = isinstance(problem, FusedConvProblem) and _is_side_input(problem)
         super().__init__(device, problem.conv)
         self._identity = problem.activation == "NO_ACTIVATION"
         bias = bias_layout(problem)
@@ -39,9 +43,12 @@ class FusedConvolution(Convolution):
     def run(self, call: Any, number: int) -> None:
         leading, beta, result = self._arguments(call, number)
         bias = call.bias if self._zeros is None else self._zeros
+        side = [beta, *result]  # For beta, the side input z is y itself, as frameworks pass it.
+        if self._has_residual:
+            side = [byref(scalar(1, call.y.dtype)), result[0], call.residual.data.ptr]
         self._call(
             "cudnnConvolutionBiasActivation{}",
-            *(*leading, beta, *result),  # The side input z is y itself, as frameworks pass it.
+            *(*leading, *side),
             *(self._bias, bias.data.ptr, self._activation, *result),
         )
 
@@ -50,6 +57,17 @@ class FusedConvolution(Convolution):
             refusal = f"with no activation the fused call takes only {_IDENTITY_ALGORITHM}"
             return Algorithm(algorithm.name, refusal=refusal)
         return dataclasses.replace(algorithm, emulated=() if self._zeros is None else (ZERO_BIAS,))
+
+
+def _is_side_input(problem: FusedConvProblem) -> bool:
+    """Whether it has a residual. Raises Unsupported if the call cannot take that."""
+    if not problem.residual:
+        return False
+    if problem.residual_last or problem.conv.beta:
+        raise Unsupported("cuDNN's fused call adds one tensor, ahead of the activation")
+    if problem.residual.strides != problem.y.strides:
+        raise Unsupported("cuDNN's fused call needs a residual with the output's strides")
+    return True
 
 
 def has_epilogue(problem: ConvWithEpilogue) -> bool:

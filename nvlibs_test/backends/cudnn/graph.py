@@ -28,7 +28,7 @@ from nvlibs_test.core.backend import Algorithm, Kernel, Unavailable, Unsupported
 from nvlibs_test.core.errors import near_miss
 from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.ops.conv.transposed import TRANSPOSED
-from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
+from nvlibs_test.ops.fused_conv.problem import MORE_ACTIVATIONS, RESIDUAL, FusedConvProblem
 from nvlibs_test.ops.pool.problem import PoolProblem
 from nvlibs_test.ops.pool_indices.problem import PoolIndicesProblem
 from nvlibs_test.ops.quantized_conv.problem import QuantizedConvProblem
@@ -136,7 +136,7 @@ class Conv(_GraphAdapter[ConvProblem]):
 
 class FusedConv(_GraphAdapter[FusedConvProblem]):
     problem_type = FusedConvProblem
-    extensions = (TRANSPOSED, "fp8")
+    extensions = (TRANSPOSED, "fp8", MORE_ACTIVATIONS, RESIDUAL)
 
     def _operation(self, problem: FusedConvProblem) -> GraphOperation:
         return FusedGraphConvolution(problem)

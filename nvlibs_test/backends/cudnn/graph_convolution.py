@@ -18,14 +18,16 @@ from nvlibs_test.core.element_types import DOUBLE, FLOAT, INT32, is_integer
 from nvlibs_test.core.emulation import zeros
 from nvlibs_test.core.tensor import Tensor
 from nvlibs_test.ops.conv.problem import ConvProblem
-from nvlibs_test.ops.fused_conv.problem import ConvWithEpilogue
+from nvlibs_test.ops.fused_conv.problem import ConvWithEpilogue, FusedConvProblem
 
-POINTWISE_MODES = {"ADD": 0, "RELU_FWD": 100}
-# The limits that each activation sets on RELU_FWD, or None if it needs no node.
-_ACTIVATIONS: dict[str, dict[str, float] | None] = {
-    "NO_ACTIVATION": None,
-    "RELU": {},
-    "RELU6": {"RELU_UPPER_CLIP": 6},
+POINTWISE_MODES = {
+    "ADD": 0,
+    "RELU_FWD": 100,
+    "TANH_FWD": 101,
+    "SIGMOID_FWD": 102,
+    "GELU_FWD": 104,
+    "SWISH_FWD": 106,
+    "GELU_APPROX_TANH_FWD": 107,
 }
 _ZERO_RESIDUAL = "zero_residual"
 # The descriptor's kind, its attributes' prefix, and what those call x, w and y.
@@ -67,16 +69,21 @@ class FusedGraphConvolution(GraphConvolution):
 
     That pattern always has a bias, and takes alpha only where it adds the residual. So a case with
     no bias gets one of zeros, and a case with alpha but no beta gets a residual of zeros.
+    Another activation or a further addition takes an engine that is compiled at run time.
     """
 
     def __init__(self, problem: ConvWithEpilogue) -> None:
-        require_known(problem.activation, _ACTIVATIONS)
         super().__init__(problem.conv)
         conv = self._conv
-        self._limits = _ACTIVATIONS[problem.activation]
+        self._activation = _activation(problem)
+        fused = problem if isinstance(problem, FusedConvProblem) else None
+        self._addend = fused.residual if fused else None  # The case's own residual.
+        self._addend_last = bool(fused and fused.residual_last)
+        # It takes the place of the old output in the pattern, if that is free.
+        self._addend_in_pattern = bool(self._addend) and not self._addend_last and not conv.beta
         self._bias = bias_layout(problem)
         self._adds_residual = (conv.alpha, conv.beta) != (1, 0)
-        self._zero_residual = self._adds_residual and not conv.beta
+        self._zero_residual = self._adds_residual and not conv.beta and not self._addend_in_pattern
         self._zero_bias = not problem.bias
         self._math = DOUBLE if conv.compute_dtype == DOUBLE else FLOAT
         if self._zero_bias:
@@ -93,33 +100,44 @@ class FusedGraphConvolution(GraphConvolution):
             tensor = dataclasses.replace(Tensor.build(y.shape, y.dtype, layout), dtype=dtype)
             return graph_tensor(planner, name, tensor, virtual=True)
 
-        def add(total: Descriptor, term: Descriptor, out: Descriptor, **factors: Any) -> Descriptor:
-            how = self._pointwise(planner, "ADD")
-            tensors = {"XDESC": total, "BDESC": term, "YDESC": out}
-            return planner.finalize("OPERATION_POINTWISE", PW_DESCRIPTOR=how, **tensors, **factors)
-
         total = virtual("sum")
         nodes = [_convolution(planner, dataclasses.replace(conv, alpha=1, beta=0), total)]
-        if self._adds_residual:
-            residual, scaled = graph_tensor(planner, "residual", y), virtual("scaled")
-            alpha, beta = scalar(conv.alpha, self._math), scalar(conv.beta, self._math)
-            nodes.append(add(total, residual, scaled, ALPHA1=alpha, ALPHA2=beta))
-            total = scaled
-        result = graph_tensor(planner, "y", y)
-        biased = result if self._limits is None else virtual("biased")
+        steps = self._steps(planner)
+        for number, (name, fields) in enumerate(steps.items(), 1):
+            out = graph_tensor(planner, "y", y) if number == len(steps) else virtual(name)
+            nodes.append(planner.finalize("OPERATION_POINTWISE", XDESC=total, YDESC=out, **fields))
+            total = out
+        return nodes
+
+    def _steps(self, planner: Planner) -> dict[str, dict[str, object]]:
+        """The pointwise operations in order, each under the name of its result."""
+        conv, y = self._conv, self._conv.y
+
+        def add(name: str, term: Tensor, *factors: float) -> dict[str, object]:
+            return {
+                "PW_DESCRIPTOR": self._pointwise(planner, "ADD"),
+                "BDESC": graph_tensor(planner, name, term),
+                **{f"ALPHA{n}": scalar(value, self._math) for n, value in enumerate(factors, 1)},
+            }
+
+        steps = {}
+        if self._addend and self._addend_in_pattern:
+            steps["scaled"] = add("addend", self._addend, conv.alpha, 1)
+        elif self._adds_residual:
+            steps["scaled"] = add("residual", y, conv.alpha, conv.beta)
         # With int8x4 the built-in engines want the bias described in vectors too.
         in_vectors = y.layout == "NCHW_VECT_C"
         bias = dataclasses.replace(self._bias, layout=y.layout) if in_vectors else self._bias
-        nodes.append(add(total, graph_tensor(planner, "bias", bias), biased))
-        if self._limits is not None:
-            limits = {name: scalar(value, self._math) for name, value in self._limits.items()}
-            relu = self._pointwise(planner, "RELU_FWD", **limits)
-            nodes.append(
-                planner.finalize(
-                    "OPERATION_POINTWISE", PW_DESCRIPTOR=relu, XDESC=biased, YDESC=result
-                )
-            )
-        return nodes
+        steps["biased"] = add("bias", bias)
+        if self._addend and not self._addend_in_pattern and not self._addend_last:
+            steps["added"] = add("addend", self._addend)
+        if self._activation:
+            mode, attributes = self._activation
+            values = {name: scalar(value, self._math) for name, value in attributes.items()}
+            steps["activated"] = {"PW_DESCRIPTOR": self._pointwise(planner, mode, **values)}
+        if self._addend and self._addend_last:
+            steps["added"] = add("addend", self._addend)
+        return steps
 
     def kernel(self, launch: Launch, device: Device) -> Kernel:
         stand_ins = {}
@@ -130,8 +148,10 @@ class FusedGraphConvolution(GraphConvolution):
 
         def run(call: Any) -> None:
             arrays = {"x": call.x, "w": call.w, "y": call.y, "bias": call.bias}
-            if self._adds_residual:
+            if self._adds_residual and not self._addend_in_pattern:
                 arrays["residual"] = call.y  # In place, as frameworks pass it.
+            if self._addend:
+                arrays["addend"] = call.residual
             launch(arrays | stand_ins, call.workspace)
 
         return run
@@ -140,6 +160,27 @@ class FusedGraphConvolution(GraphConvolution):
         return planner.finalize(
             "POINTWISE", MODE=POINTWISE_MODES[mode], MATH_PREC=data_type(self._math), **attributes
         )
+
+
+def _activation(problem: ConvWithEpilogue) -> tuple[str, dict[str, float]] | None:
+    """The pointwise mode and its attributes, or None if it needs no node."""
+    nodes: dict[str, tuple[str, dict[str, float]] | None] = {
+        "NO_ACTIVATION": None,
+        "RELU": ("RELU_FWD", {}),
+        "RELU6": ("RELU_FWD", {"RELU_UPPER_CLIP": 6}),
+    }
+    if isinstance(problem, FusedConvProblem):
+        nodes |= {
+            "LEAKY_RELU": ("RELU_FWD", {"RELU_LOWER_CLIP_SLOPE": problem.activation_slope}),
+            "SIGMOID": ("SIGMOID_FWD", {}),
+            "TANH": ("TANH_FWD", {}),
+            "GELU": ("GELU_APPROX_TANH_FWD" if problem.gelu_tanh else "GELU_FWD", {}),
+            "SILU": ("SWISH_FWD", {"SWISH_BETA": 1}),
+        }
+    if problem.activation == "HARD_SWISH":
+        raise Unsupported("cuDNN has no pointwise mode for HARD_SWISH")
+    require_known(problem.activation, nodes)
+    return nodes[problem.activation]
 
 
 def _convolution(planner: Planner, problem: ConvProblem, y: Descriptor) -> Descriptor:

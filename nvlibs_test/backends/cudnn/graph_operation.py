@@ -11,9 +11,10 @@ from nvlibs_test.core.arrays import LANES, Array
 from nvlibs_test.core.backend import Kernel, Numerics
 from nvlibs_test.core.tensor import Tensor, packed_strides
 
-# Every tensor that a graph may have. The last three are virtual: they pass between operations.
-_NAMES = ("x", "w", "y", "bias", "residual", "dx", "dy", "index", "sum", "scaled", "biased")
-TENSOR_IDS = {name: number for number, name in enumerate(_NAMES, 1)}
+# Every tensor that a graph may have. "residual" is the old output, and "addend" a case's residual.
+_NAMES = ("x", "w", "y", "bias", "residual", "dx", "dy", "index", "addend")
+_VIRTUAL = ("sum", "scaled", "biased", "added", "activated")  # They pass between operations.
+TENSOR_IDS = {name: number for number, name in enumerate((*_NAMES, *_VIRTUAL), 1)}
 _ALIGNMENT = 16  # Bytes: what frameworks declare, and the least that hides no engine.
 
 # Runs a plan. It takes the arrays by their names in TENSOR_IDS, and the workspace.

@@ -20,7 +20,7 @@ from nvlibs_test.ops.bias_gradient.call import BiasGradientCall
 from nvlibs_test.ops.bias_gradient.problem import BiasGradientProblem, usual_sum_type
 from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.ops.conv.transposed import TRANSPOSED
-from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
+from nvlibs_test.ops.fused_conv.problem import RESIDUAL, FusedConvProblem
 from nvlibs_test.ops.layout_copy.call import LayoutCopyCall
 from nvlibs_test.ops.layout_copy.problem import LayoutCopyProblem
 from nvlibs_test.ops.pool.problem import PoolProblem
@@ -87,6 +87,7 @@ class Conv(_ConvolutionAdapter[ConvProblem]):
 
 class FusedConv(_ConvolutionAdapter[FusedConvProblem]):
     problem_type = FusedConvProblem
+    extensions = (RESIDUAL,)
 
     def _calls(self, problem: FusedConvProblem) -> Convolution:
         return FusedConvolution(self._device, problem)

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from nvlibs_test.backends.lowering import layout, pads, transposed
 from nvlibs_test.backends.lowering.dialect import Dialect
+from nvlibs_test.backends.lowering.residual import follow_output
 from nvlibs_test.backends.lowering.scaling import scale, unscaled_result
 from nvlibs_test.backends.lowering.step import Step, result_of
 from nvlibs_test.backends.lowering.store import store
@@ -12,16 +13,20 @@ from nvlibs_test.backends.refusals import require_known
 from nvlibs_test.core.arrays import Array
 from nvlibs_test.core.backend import Kernel, Unsupported
 from nvlibs_test.core.element_types import FLOAT, INT32
-from nvlibs_test.core.emulation import ACTIVATION, ALPHA_BETA, BIAS, FLIP, copy_as, flipped
+from nvlibs_test.core.emulation import (
+    ACTIVATION,
+    ALPHA_BETA,
+    BIAS,
+    FLIP,
+    RESIDUAL,
+    copy_as,
+    flipped,
+)
 from nvlibs_test.core.problem import Problem
 from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.fused_conv.activations import ACTIVATION_RANGES, ACTIVATIONS
 from nvlibs_test.ops.fused_conv.call import FusedConvCall
-from nvlibs_test.ops.fused_conv.problem import (
-    ACTIVATION_RANGES,
-    ConvWithEpilogue,
-    FusedConvProblem,
-    bias_tensor,
-)
+from nvlibs_test.ops.fused_conv.problem import ConvWithEpilogue, FusedConvProblem, bias_tensor
 from nvlibs_test.ops.quantized_conv.problem import QuantizedConvProblem
 
 E = TypeVar("E", bound=ConvWithEpilogue)
@@ -40,7 +45,8 @@ def fused_steps(problem: FusedConvProblem, dialect: Dialect) -> list[Step[Proble
         plain = _strip_epilogue(problem, dialect)
         return [plain, *conv_steps(plain.problem, dialect)]
     _require_scaling(problem, dialect)
-    return _under_epilogue(problem, dialect, 0, ACTIVATION_RANGES["RELU6"][1])
+    steps = _under_epilogue(problem, dialect, 0, ACTIVATION_RANGES["RELU6"][1])
+    return [*steps, follow_output(problem, steps, dialect)] if problem.residual else steps
 
 
 def quantized_steps(problem: QuantizedConvProblem, dialect: Dialect) -> list[Step[Problem]]:
@@ -112,19 +118,21 @@ def _require_scaling(problem: ConvWithEpilogue, dialect: Dialect) -> None:
 
 
 def _strip_epilogue(problem: FusedConvProblem, dialect: Dialect) -> Step[ConvProblem]:
-    require_known(problem.activation, ACTIVATION_RANGES)
+    require_known(problem.activation, ACTIVATIONS)
     conv, emulated = problem.conv, []
     if conv.scaling != (1, 0):
         emulated.append(ALPHA_BETA)
     if problem.bias:
         emulated.append(BIAS)
+    if problem.residual:
+        emulated.append(RESIDUAL)
     if problem.activation != "NO_ACTIVATION":
         emulated.append(ACTIVATION)
 
     def wrap(kernel: Kernel, xp: Any) -> Kernel:
         def run(call: FusedConvCall) -> None:
             sums = unscaled_result(kernel, call.conv, conv, dialect)
-            store(call.y, sums, conv.alpha, conv.beta, call.bias, problem.activation)
+            store(call.y, sums, conv.alpha, conv.beta, call)
 
         return run
 

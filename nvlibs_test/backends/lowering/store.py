@@ -5,7 +5,7 @@ import numpy as np
 from nvlibs_test.core.arrays import Array, assign, convert
 from nvlibs_test.core.backend import check_shape
 from nvlibs_test.core.element_types import DOUBLE, FLOAT
-from nvlibs_test.ops.fused_conv.problem import ACTIVATION_RANGES, Activation
+from nvlibs_test.ops.fused_conv.call import FusedConvCall
 
 
 def store(
@@ -13,23 +13,21 @@ def store(
     values: Array,
     alpha: float = 1,
     beta: float = 0,
-    bias: Array | None = None,
-    activation: Activation = "NO_ACTIVATION",
+    fused: FusedConvCall | None = None,
 ) -> None:
-    """result = activation(alpha * values + beta * result + bias), in at least float.
+    """result = alpha * values + beta * result, and then the epilogue of `fused`, in at least float.
 
     With beta 0 the result is not read.
     """
     check_shape(values, result.shape)
-    if (alpha, beta, activation) != (1, 0, "NO_ACTIVATION") or bias is not None:
+    if (alpha, beta) != (1, 0) or fused:
         wide = DOUBLE if DOUBLE in (values.dtype, result.dtype) else FLOAT
         with np.errstate(all="ignore"):
             values = alpha * convert(values, wide)
             if beta:
                 values += beta * convert(result, wide)
-            if bias is not None:
-                values += convert(bias, wide)
-            if activation != "NO_ACTIVATION":
-                values = values.clip(*ACTIVATION_RANGES[activation])
+            if fused:
+                added = (a if a is None else convert(a, wide) for a in (fused.bias, fused.residual))
+                values = fused.problem.finish(values, *added)
     with np.errstate(over="ignore"):
         assign(result, values)

@@ -1,6 +1,6 @@
 """Chooses among the convolution algorithms, and feeds one a slice of the batch at a time."""
 
-import functools
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,8 +19,9 @@ from nvlibs_test.core.problem import EMPTY
 from nvlibs_test.ops.conv.call import ConvCall
 from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.ops.conv.transposed import TRANSPOSED
+from nvlibs_test.ops.fused_conv.activations import ACTIVATIONS
 from nvlibs_test.ops.fused_conv.call import FusedConvCall
-from nvlibs_test.ops.fused_conv.problem import ACTIVATION_RANGES, FusedConvProblem
+from nvlibs_test.ops.fused_conv.problem import MORE_ACTIVATIONS, RESIDUAL, FusedConvProblem
 
 _SLICE_ELEMENTS = 1 << 21  # Of input and output in one slice of the batch, if an image fits.
 _MAX_TEMPORARY = 1 << 26  # Elements in the largest temporary array of an algorithm.
@@ -60,15 +61,22 @@ class Conv(Adapter[ConvProblem]):
 
 class FusedConv(Adapter[FusedConvProblem]):
     problem_type = FusedConvProblem
-    extensions = (TRANSPOSED, "fp8", EMPTY)
+    extensions = (TRANSPOSED, "fp8", EMPTY, MORE_ACTIVATIONS, RESIDUAL)
 
     def algorithms(self, problem: FusedConvProblem) -> Sequence[Algorithm]:
-        require_known(problem.activation, ACTIVATION_RANGES)
+        require_known(problem.activation, ACTIVATIONS)
         return Conv().algorithms(problem.conv)
 
     def prepare(self, problem: FusedConvProblem, algorithm: Algorithm) -> Kernel:
         def run(call: FusedConvCall) -> None:
-            finish = functools.partial(store, bias=call.bias, activation=problem.activation)
+            done = 0  # Images. The slices of the batch arrive in order.
+
+            def finish(y: Array, sums: Array, alpha: float, beta: float) -> None:
+                nonlocal done
+                residual = None if call.residual is None else call.residual[done : done + len(y)]
+                store(y, sums, alpha, beta, dataclasses.replace(call, residual=residual))
+                done += len(y)
+
             convolve_with(call.conv, method_named(algorithm.name, call.conv), finish)
 
         return run

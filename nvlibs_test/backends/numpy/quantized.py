@@ -18,7 +18,7 @@ from nvlibs_test.core.element_types import DOUBLE, FLOAT, INT32
 from nvlibs_test.core.problem import EMPTY
 from nvlibs_test.ops.conv.call import ConvCall
 from nvlibs_test.ops.conv.transposed import TRANSPOSED
-from nvlibs_test.ops.fused_conv.problem import ACTIVATION_RANGES
+from nvlibs_test.ops.fused_conv.activations import ACTIVATION_RANGES
 from nvlibs_test.ops.quantized_conv.call import QuantizedConvCall
 from nvlibs_test.ops.quantized_conv.problem import Quantization, QuantizedConvProblem
 

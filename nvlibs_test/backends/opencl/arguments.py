@@ -10,7 +10,7 @@ from nvlibs_test.core.arrays import Array
 from nvlibs_test.core.element_types import INT8, INT32
 from nvlibs_test.core.window import Axis
 from nvlibs_test.ops.conv.problem import ConvProblem
-from nvlibs_test.ops.fused_conv.problem import ACTIVATION_RANGES, Activation
+from nvlibs_test.ops.fused_conv.activations import ACTIVATION_RANGES, Activation
 from nvlibs_test.ops.quantized_conv.problem import Quantization, QuantizedConvProblem
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
+from torch.nn import functional
 
 from nvlibs_test.backends.adapter import Adapter
 from nvlibs_test.backends.hidden_engine import cudnn_algorithm
@@ -22,19 +23,27 @@ from nvlibs_test.ops.conv.call import ConvCall
 from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.ops.conv.transposed import TRANSPOSED
 from nvlibs_test.ops.fused_conv.call import FusedConvCall
-from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
+from nvlibs_test.ops.fused_conv.problem import MORE_ACTIVATIONS, RESIDUAL, FusedConvProblem
 
 
 class _Activation(NamedTuple):
-    eager: Callable[[Any], Any]
+    eager: Callable[[Any, FusedConvProblem], Any]
     post_op: str  # oneDNN's name for it, which takes `scalars`.
     scalars: list[float]
 
 
 _ACTIVATIONS = {
-    "NO_ACTIVATION": _Activation(lambda y: y, "none", []),
-    "RELU": _Activation(lambda y: y.clamp_(0, torch.inf), "relu", []),
-    "RELU6": _Activation(lambda y: y.clamp_(0, 6), "hardtanh", [0.0, 6.0]),
+    "NO_ACTIVATION": _Activation(lambda y, p: y, "none", []),
+    "RELU": _Activation(lambda y, p: y.clamp_(0, torch.inf), "relu", []),
+    "RELU6": _Activation(lambda y, p: y.clamp_(0, 6), "hardtanh", [0.0, 6.0]),
+    "LEAKY_RELU": _Activation(
+        lambda y, p: functional.leaky_relu(y, p.activation_slope), "leaky_relu", []
+    ),
+    "SIGMOID": _Activation(lambda y, p: y.sigmoid(), "sigmoid", []),
+    "TANH": _Activation(lambda y, p: y.tanh(), "tanh", []),
+    "GELU": _Activation(lambda y, p: functional.gelu(y, approximate=_gelu_form(p)), "gelu", []),
+    "SILU": _Activation(lambda y, p: functional.silu(y), "swish", []),
+    "HARD_SWISH": _Activation(lambda y, p: functional.hardswish(y), "hardswish", []),
 }
 # Which of x and w each gradient is taken for.
 _GRADIENTS = {"bwd_data": 0, "bwd_filter": 1}
@@ -77,7 +86,7 @@ class FusedConv(Adapter[FusedConvProblem]):
     """Eager mode fuses the bias only. torch.compile calls oneDNN with the activation too."""
 
     problem_type = FusedConvProblem
-    extensions = (TRANSPOSED, EMPTY)
+    extensions = (TRANSPOSED, EMPTY, MORE_ACTIVATIONS, RESIDUAL)
 
     def __init__(self, device: Device) -> None:
         self._device, self._conv = device, Conv(device)
@@ -102,20 +111,52 @@ class FusedConv(Adapter[FusedConvProblem]):
             return [default]
         dtype = problem.x.dtype
         refusal = None if _onednn_has(dtype) else f"oneDNN has no {dtype} convolution on this CPU"
+        if problem.residual and not _onednn_adds(problem):
+            refusal = "the fused call takes a residual only untransposed, with at most RELU after"
         return [default, dataclasses.replace(default, name=_POINTWISE, refusal=refusal)]
 
     def prepare(self, problem: FusedConvProblem, algorithm: Algorithm) -> Kernel:
         return functools.partial(self._run, algorithm.name)
 
     def _run(self, name: str, call: FusedConvCall) -> Array:
-        p, activation = call.problem.conv, _ACTIVATIONS[call.problem.activation]
+        fused = call.problem
+        p, activation = fused.conv, _ACTIVATIONS[fused.activation].eager
         x, w = _input_and_filter(self._device, call.conv)
         bias = None if call.bias is None else self._device.tensor(call.bias.reshape(-1))
-        if name == _POINTWISE:
-            y = _pointwise(p, x, w, bias, activation.post_op, activation.scalars, "")
+        residual = None if call.residual is None else self._device.tensor(call.residual)
+        if name == _POINTWISE and residual is None:
+            y = _pointwise(p, x, w, bias, *_post_op(fused))
+        elif name == _POINTWISE:
+            geometry = (p.pad_before, p.stride, p.dilation, p.groups)
+            relu = "relu" if fused.activation == "RELU" else None
+            y = torch.ops.mkldnn._convolution_pointwise.binary(
+                x, residual, w, bias, *geometry, "add", None, relu, [], None
+            )
         else:
-            y = activation.eager(_forward(p, x, w, bias))
+            y = _forward(p, x, w, bias)
+            if residual is None:
+                y = activation(y, fused)
+            elif fused.residual_last:
+                y = activation(y, fused) + residual
+            else:
+                y = activation(y + residual, fused)
         return self._device.array(y)
+
+
+def _gelu_form(p: FusedConvProblem) -> str:
+    return "tanh" if p.gelu_tanh else "none"
+
+
+def _post_op(p: FusedConvProblem) -> tuple[str, list[float], str]:
+    """The activation's name, numbers and variant, as the fused call takes them."""
+    activation = _ACTIVATIONS[p.activation]
+    scalars = [p.activation_slope] if p.activation == "LEAKY_RELU" else activation.scalars
+    return activation.post_op, scalars, _gelu_form(p) if p.activation == "GELU" else ""
+
+
+def _onednn_adds(p: FusedConvProblem) -> bool:
+    is_plain = not p.conv.transposed and not p.residual_last
+    return is_plain and p.activation in ("NO_ACTIVATION", "RELU")
 
 
 def _pointwise(p: ConvProblem, x: Any, w: Any, bias: Any, *post_op: Any) -> Any:

@@ -7,6 +7,7 @@ from nvlibs_test.core.tensor import Tensor, inherited_layout
 from nvlibs_test.ops.bias_gradient.problem import BiasGradientProblem
 from nvlibs_test.ops.conv import config as conv
 from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.fused_conv import config as fused
 from nvlibs_test.ops.operation import Config, Fields
 from nvlibs_test.schema import nvlibs_test_pb2 as pb
 
@@ -22,6 +23,8 @@ def read(config: Config) -> list[BiasGradientProblem]:
             "activation and quantization are forward only, but the config asks for bwd_bias",
             "all_algos",
         )
+    for field in fused.own_fields(config):
+        raise InvalidProblem(f"{field} is forward only, but the config asks for bwd_bias", field)
     p = conv.read_forward(config)
     if p.special_data != "ORDINARY_DATA":
         raise InvalidProblem("special_data is not for the bias gradient", "special_data")

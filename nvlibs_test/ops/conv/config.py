@@ -147,5 +147,5 @@ CONVOLUTION_CONFIG = ConfigKind(
     warnings=_warnings,
     read_options=_read_options,
     write_selection=_write_selection,
-    displaces=PADDING_DISPLACES,
+    displaces={**PADDING_DISPLACES, "activation": ("activation_slope", "gelu_tanh")},
 )

@@ -3,6 +3,7 @@
 import numpy as np
 
 from nvlibs_test.core.element_types import is_integer
+from nvlibs_test.core.errors import InvalidProblem
 from nvlibs_test.ops.conv import config as conv
 from nvlibs_test.ops.fused_conv import config as fused
 from nvlibs_test.ops.operation import Config, Fields
@@ -27,6 +28,8 @@ def read(config: Config) -> list[QuantizedConvProblem]:
         activation=fused.read_activation(config),
         quantization=quantization,
     )
+    for field in fused.own_fields(config):
+        raise InvalidProblem(f"{field} is for floating-point convolutions only", field)
     return [problem]
 
 

@@ -12,7 +12,7 @@ from nvlibs_test.core.element_types import DOUBLE, FLOAT, FORMATS, INT32
 from nvlibs_test.numerics.bounds import DerivedBound, ExactBound
 from nvlibs_test.numerics.passes import Block, Bound, Criteria, Pass
 from nvlibs_test.numerics.upstream import UpstreamBound
-from nvlibs_test.ops.fused_conv.problem import ACTIVATION_RANGES
+from nvlibs_test.ops.fused_conv.activations import ACTIVATION_RANGES
 from nvlibs_test.ops.quantized_conv.data import Fills, fitted_fills, stated_fills, widest_fills
 from nvlibs_test.ops.quantized_conv.problem import QuantizedConvProblem
 from nvlibs_test.ops.quantized_conv.reference import (

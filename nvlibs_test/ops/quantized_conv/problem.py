@@ -9,13 +9,8 @@ import numpy as np
 from nvlibs_test.core.element_types import FLOAT, INT8, INT32, UINT8, is_integer
 from nvlibs_test.core.errors import InvalidProblem
 from nvlibs_test.ops.conv.problem import ConvProblem
-from nvlibs_test.ops.fused_conv.problem import (
-    ACTIVATION_RANGES,
-    Activation,
-    ConvWithEpilogue,
-    bias_tensor,
-    require_forward,
-)
+from nvlibs_test.ops.fused_conv.activations import ACTIVATION_RANGES, Activation
+from nvlibs_test.ops.fused_conv.problem import ConvWithEpilogue, bias_tensor, require_forward
 
 # Past these, every sum becomes the zero point or saturates, and a 31-bit shift cannot apply them.
 _MIN_MULTIPLIER, _MAX_MULTIPLIER = 2.0**-31, 2.0**30
@@ -74,6 +69,12 @@ class QuantizedConvProblem(ConvWithEpilogue):
                 "input.data_type",
             )
         require_forward(conv, "an integer convolution is")
+        if activation not in ACTIVATION_RANGES:
+            raise InvalidProblem(
+                f"an integer convolution takes RELU or RELU6 only: libraries run {activation} as a"
+                " layer of its own, with scales of its own",
+                "activation",
+            )
         integer_bias = quantization is not None or conv.y.dtype == INT32
         if integer_bias and (conv.alpha, conv.beta) != (1, 0):
             subject = "quantization" if quantization else "a DATA_INT32 output"

@@ -22,7 +22,7 @@ from tests.support.cudnn_problems import (
     pooling,
     problem,
 )
-from tests.support.running import check, met_every_check
+from tests.support.running import check, items, met_every_check
 
 pytestmark = pytest.mark.needs("nvidia.cudnn")
 GRAPH_FUSED_VARIANTS = FUSED_VARIANTS | {
@@ -50,6 +50,28 @@ def test_a_fused_convolution_passes_and_names_the_zeros_that_it_was_given(backen
     rows = passed_rows(backend, case)
     assert {"zero_bias" in row.emulated for row in rows} == {not case.bias}
     assert {"zero_residual" in row.emulated for row in rows} == {variant == "alpha alone"}
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        "activation: LEAKY_RELU activation_slope: 0.2 residual_is_input: true",
+        "activation: SIGMOID bias: true residual { format: TENSOR_NHWC } residual_last: true",
+        "activation: TANH residual {} beta: 0.5",
+        "activation: GELU residual {} one_minus_alpha: 0.5",
+        "activation: GELU gelu_tanh: true",
+        "activation: SILU convolution { transposed: true }",
+    ],
+)
+def test_activations_and_residuals_pass_and_the_real_library_plans_them(backend, fields):
+    base = (
+        "input { dimension: [1, 8, 5, 4] format: TENSOR_NHWC } filter { dimension: [8, 8, 1, 1] }"
+    )
+    item = items(f"{base} all_algos: CONVOLUTION_FWD", f"test {{ {fields} }}")[1]
+    (row,) = check(backend, item, algos=("eng0",), reference="cpu")
+    assert row.outcome == "passed", row.reason
+    planned = check(CudnnGraphBackend(target="h100", heuristics=False), item)
+    assert {row.outcome for row in planned} == {"unsupported"}  # A bad graph would fail.
 
 
 @pytest.mark.parametrize("variant", INTEGER_VARIANTS)

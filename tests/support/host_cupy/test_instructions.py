@@ -158,6 +158,13 @@ def test_floats_flush_to_zero_only_where_asked(cupy, opcode, function, suffix):
     assert_same(execute(cupy, f"{opcode}.{suffix}", dtype, *sources), wanted)
 
 
+def test_the_approximate_reciprocal_of_a_double_fills_its_upper_half(cupy):
+    values = np.array([3, -0.7, 1e200, 1])
+    found = execute(cupy, "rcp.approx.ftz.f64", DOUBLE, values)
+    assert not (bits(found) << np.uint64(32)).any()
+    np.testing.assert_allclose(found, 1 / values, rtol=2**-18)
+
+
 @pytest.mark.parametrize("ptx_type", ["f32", "f64"])
 def test_only_fma_rounds_once(cupy, ptx_type):
     dtype = DTYPES[ptx_type]

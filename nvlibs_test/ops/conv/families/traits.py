@@ -176,13 +176,13 @@ def draw_layouts(
     # them have a strided result.
     strided = rng.choice(("xy", "xy", "xy", "xy", "x", "y"))
     x_layout, y_layout = (
-        _strides(shape, own, level, rng) if name in strided else own
+        draw_strides(shape, own, level, rng) if name in strided else own
         for name, shape in (("x", x), ("y", y))
     )
     return x_layout, own, y_layout
 
 
-def _strides(shape: Shape, like: Layout, level: str, rng: random.Random) -> Shape:
+def draw_strides(shape: Shape, like: Layout, level: str, rng: random.Random) -> Shape:
     """A slice of a larger tensor, with gaps at one depth or at all; or the axes in any order."""
     spatial = range(2, len(shape))
     order = [0, *spatial, 1] if like == "NHWC" else [0, 1, *spatial]

@@ -51,6 +51,10 @@ def divide(s: Statement) -> str:
 
 
 def reciprocal(s: Statement) -> str:
+    if s.type == "f64" and s.take("approx"):  # The first guess of a division, as in erfc.
+        s.require("ftz")
+        (a,) = s.sources(1)
+        return s.result(f"read_f64(bits_f64(1 / {a}) >> 32 << 32)")
     s.require("rn")
     (a,) = s.sources(1)
     return s.result(f"1 / {a}")

@@ -44,12 +44,26 @@ static cudnnStatus_t run_convolution(Arrays *arrays, const Descriptor *node, Lau
   return convolve(&problem, &launch);
 }
 
+/* NaN stands for a mode that is not known. */
+static double activate(const Descriptor *how, double z, double ceiling) {
+  switch (find(how, CUDNN_ATTR_POINTWISE_MODE)->int32[0]) {
+    case CUDNN_POINTWISE_RELU_FWD:
+      return z < 0 ? z * real(how, CUDNN_ATTR_POINTWISE_RELU_LOWER_CLIP_SLOPE, 0) : z > ceiling ? ceiling : z;
+    case CUDNN_POINTWISE_TANH_FWD: return tanh(z);
+    case CUDNN_POINTWISE_SIGMOID_FWD: return 1 / (1 + exp(-z));
+    case CUDNN_POINTWISE_SWISH_FWD: return z / (1 + exp(-z * real(how, CUDNN_ATTR_POINTWISE_SWISH_BETA, 1)));
+    case CUDNN_POINTWISE_GELU_FWD: return z * (1 + erf(z / sqrt(2))) / 2;
+    case CUDNN_POINTWISE_GELU_APPROX_TANH_FWD: return z * (1 + tanh(sqrt(2 / acos(-1)) * (z + 0.044715 * z * z * z))) / 2;
+    default: return NAN;
+  }
+}
+
 /* It reads both operands whatever their factors, as a compiled kernel does. */
 static cudnnStatus_t run_pointwise(Arrays *arrays, const Descriptor *node, int engine) {
   const Descriptor *how = linked(node, CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR);
   Array x = ARRAY(POINTWISE_XDESC), b = ARRAY(POINTWISE_BDESC), y = ARRAY(POINTWISE_YDESC);
   bool adds = find(how, CUDNN_ATTR_POINTWISE_MODE)->int32[0] == CUDNN_POINTWISE_ADD;
-  REQUIRE(adds || find(how, CUDNN_ATTR_POINTWISE_MODE)->int32[0] == CUDNN_POINTWISE_RELU_FWD, CUDNN_STATUS_BAD_PARAM);
+  REQUIRE(adds || !isnan(activate(how, 0, INFINITY)), CUDNN_STATUS_BAD_PARAM);
   REQUIRE(x.data && y.data && (b.data || !adds), CUDNN_STATUS_BAD_PARAM_NULL_POINTER);
   double ceiling = fault("no_upper_clip", engine) ? INFINITY : real(how, CUDNN_ATTR_POINTWISE_RELU_UPPER_CLIP, INFINITY);
   int64_t count = elements(&y.tensor), plane = count / y.tensor.dim[0] / y.tensor.dim[1];
@@ -59,7 +73,7 @@ static cudnnStatus_t run_pointwise(Arrays *arrays, const Descriptor *node, int e
       int64_t at = elements(&b.tensor) == count ? i : i / plane % y.tensor.dim[1];
       value += real(node, CUDNN_ATTR_OPERATION_POINTWISE_ALPHA2, 1) * AT(b, at);
     } else {
-      value = value < 0 ? 0 : value > ceiling ? ceiling : value;
+      value = activate(how, value, ceiling);
     }
     store(y.data, y.tensor.type, offset(&y.tensor, i), value);
   }
