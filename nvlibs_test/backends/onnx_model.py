@@ -241,13 +241,16 @@ def _quantized(graph: _Graph, problem: QuantizedConvProblem, names: Mapping[str,
     if problem.y.dtype == FLOAT or (problem.bias and problem.bias.dtype != INT32):
         raise Unsupported("ONNX's integer convolutions have no float bias or output")
     attributes, q = _conv_attributes(problem.conv), problem.quantization or Quantization()
+    # Both have one value, or both have one for each output channel.
+    filter_scale, filter_zero = np.broadcast_arrays(
+        q.filter_scale if q.per_channel else q.filter_scale[0], q.filter_zero_point
+    )
     if problem.conv.transposed and (
-        problem.y.dtype == INT32 or (q.per_channel and problem.groups > 1)
+        problem.y.dtype == INT32 or (filter_scale.ndim and problem.groups > 1)
     ):
         raise Unsupported("ConvTranspose has no int32 output, and in groups only one filter scale")
-    filter_scale = np.array(q.filter_scale if q.per_channel else q.filter_scale[0])
     x_zero = graph.constant(q.input_zero_point, problem.x.dtype)
-    w_zero = graph.constant(np.full(filter_scale.shape, q.filter_zero_point), problem.w.dtype)
+    w_zero = graph.constant(filter_zero, problem.w.dtype)
     if problem.y.dtype == INT32:
         value = graph.node("ConvInteger", names["x"], names["w"], x_zero, w_zero, **attributes)
         if problem.bias:

@@ -48,7 +48,7 @@ from nvlibs_test.ops.conv.transposed import TRANSPOSED
 from nvlibs_test.ops.fused_conv.problem import MORE_ACTIVATIONS, RESIDUAL, FusedConvProblem
 from nvlibs_test.ops.pool.problem import PoolProblem
 from nvlibs_test.ops.pool_indices.problem import PoolIndicesProblem
-from nvlibs_test.ops.quantized_conv.problem import QuantizedConvProblem
+from nvlibs_test.ops.quantized_conv.problem import FILTER_ZERO_POINTS, QuantizedConvProblem
 
 _PROVIDERS = {
     "cpu": "CPUExecutionProvider",
@@ -243,7 +243,7 @@ class FusedConv(_ConvolutionAdapter[FusedConvProblem]):
 
 class QuantizedConv(_ConvolutionAdapter[QuantizedConvProblem]):
     problem_type = QuantizedConvProblem
-    extensions = (TRANSPOSED, EMPTY)
+    extensions = (TRANSPOSED, EMPTY, FILTER_ZERO_POINTS)
 
     def algorithms(self, problem: QuantizedConvProblem) -> list[Algorithm]:
         algorithms = super().algorithms(problem)

@@ -44,7 +44,7 @@ from nvlibs_test.ops.conv.transposed import TRANSPOSED
 from nvlibs_test.ops.fused_conv.problem import MORE_ACTIVATIONS, RESIDUAL, FusedConvProblem
 from nvlibs_test.ops.pool.problem import PoolProblem
 from nvlibs_test.ops.pool_indices.problem import PoolIndicesProblem
-from nvlibs_test.ops.quantized_conv.problem import QuantizedConvProblem
+from nvlibs_test.ops.quantized_conv.problem import FILTER_ZERO_POINTS, QuantizedConvProblem
 
 _TYPES = {FLOAT: ov.Type.f32, HALF: ov.Type.f16, BFLOAT16: ov.Type.bf16}
 # A limit that the library states: an average that leaves padding out takes no pad as wide as its
@@ -182,7 +182,7 @@ class FusedConv(_ModelAdapter[FusedConvProblem]):
 
 class QuantizedConv(_ModelAdapter[QuantizedConvProblem]):
     problem_type = QuantizedConvProblem
-    extensions = (TRANSPOSED, EMPTY)
+    extensions = (TRANSPOSED, EMPTY, FILTER_ZERO_POINTS)
 
     def dialect(self, problem: QuantizedConvProblem) -> Dialect:
         return onnx_model.conv_dialect(problem.conv)

@@ -102,6 +102,16 @@ class Integers:
 
 
 @dataclass(frozen=True)
+class Piecewise:
+    """Each box of a tensor has its own distribution. `fill` draws them one by one."""
+
+    pieces: tuple[tuple[Box, Distribution], ...]
+
+    def draw(self, rng: np.random.Generator, count: int, dtype: DType) -> Array:
+        raise TypeError("its values depend on their places")
+
+
+@dataclass(frozen=True)
 class Negated:
     """The draws of `plain` with their signs changed; for Integers, as far as their range allows."""
 
@@ -188,6 +198,10 @@ def generator(seed: int, shapes: Iterable[Shape]) -> np.random.Generator:
 
 def fill(target: Array, distribution: Distribution, rng: np.random.Generator) -> None:
     """Draws in N, C, spatial order, whatever the order in memory."""
+    if isinstance(distribution, Piecewise):
+        for box, piece in distribution.pieces:
+            fill(target[box], piece, rng)
+        return
     for box in boxes(target.shape, _CHUNK):
         shape = extent(box)
         values = distribution.draw(rng, math.prod(shape), target.dtype).reshape(shape)

@@ -20,6 +20,7 @@ GROUPS = (
     "epilogues",
     "activations",
     "quantization",
+    "zero_points",
     "transposed",
     "values",
 )

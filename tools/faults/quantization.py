@@ -29,12 +29,13 @@ def _kernel(**stages):
     """Each of `stages` maps that stage's honest value and the problem to the value used."""
 
     def kernel(call):
-        p, (x_zero, w_zero, y_zero) = call.problem, call.problem.zero_points
+        p, (x_zero, _, y_zero) = call.problem, call.problem.zero_points
 
         def stage(name, value):
             return stages[name](value, p) if name in stages else value
 
-        x, w = stage("x", _plain(call.x, p.x) - x_zero), stage("w", _plain(call.w, p.w) - w_zero)
+        x = stage("x", _plain(call.x, p.x) - x_zero)
+        w = stage("w", p.centred_filter(_plain(call.w, p.w)).astype(DOUBLE))
         sums = stage("sums", _sums(p, x, w))
         bias = stage("bias", call.bias.astype(DOUBLE)) if p.bias else 0
         scales = stage("scales", multipliers(p, DOUBLE, DOUBLE))

@@ -20,12 +20,16 @@ from nvlibs_test.ops.conv.call import ConvCall
 from nvlibs_test.ops.conv.transposed import TRANSPOSED
 from nvlibs_test.ops.fused_conv.activations import ACTIVATION_RANGES
 from nvlibs_test.ops.quantized_conv.call import QuantizedConvCall
-from nvlibs_test.ops.quantized_conv.problem import Quantization, QuantizedConvProblem
+from nvlibs_test.ops.quantized_conv.problem import (
+    FILTER_ZERO_POINTS,
+    Quantization,
+    QuantizedConvProblem,
+)
 
 
 class QuantizedConv(Adapter[QuantizedConvProblem]):
     problem_type = QuantizedConvProblem
-    extensions = (TRANSPOSED, EMPTY)
+    extensions = (TRANSPOSED, EMPTY, FILTER_ZERO_POINTS)
 
     def algorithms(self, problem: QuantizedConvProblem) -> list[Algorithm]:
         """One for each kind of rounding, named after it."""
@@ -55,7 +59,7 @@ def centred(call: QuantizedConvCall) -> ConvCall:
         from_vectors(array) if tensor.layout == "NCHW_VECT_C" else array
         for array, tensor in ((call.x, p.x), (call.w, p.w), (call.y, p.y))
     )
-    x, w = (array.astype(np.int16) - zero for array, zero in zip((x, w), p.zero_points))
+    x, w = x.astype(np.int16) - p.zero_points[0], p.centred_filter(w)
     return ConvCall(dataclasses.replace(p.conv, compute_dtype=DOUBLE), x, w, y, call.workspace)
 
 

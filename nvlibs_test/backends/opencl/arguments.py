@@ -43,7 +43,7 @@ def byte_epilogue(problem: QuantizedConvProblem, q: Quantization) -> bytes:
     low, high = (int(step) + q.output_zero_point for step in problem.steps)
     return struct.pack(
         "8i",
-        *(x_flip, q.input_zero_point + x_flip, w_flip, q.filter_zero_point + w_flip),
+        *(x_flip, q.input_zero_point + x_flip, w_flip, q.filter_zero_points[0] + w_flip),
         *(q.output_zero_point, low, high, q.per_channel),
     )
 

@@ -17,7 +17,11 @@ from nvlibs_test.core.element_types import FLOAT, INT8, UINT8
 from nvlibs_test.core.problem import EMPTY
 from nvlibs_test.ops.conv.transposed import TRANSPOSED
 from nvlibs_test.ops.quantized_conv.call import QuantizedConvCall
-from nvlibs_test.ops.quantized_conv.problem import Quantization, QuantizedConvProblem
+from nvlibs_test.ops.quantized_conv.problem import (
+    FILTER_ZERO_POINTS,
+    Quantization,
+    QuantizedConvProblem,
+)
 
 _ENGINES = ("x86", "fbgemm", "onednn", "qnnpack")
 # Every engine scales in float32, each in its own order, and the bias reaches it as a float.
@@ -28,7 +32,7 @@ _SUFFIXES = {"NO_ACTIVATION": "", "RELU": "_relu"}
 
 class QuantizedConv(Adapter[QuantizedConvProblem]):
     problem_type = QuantizedConvProblem
-    extensions = (TRANSPOSED, EMPTY)
+    extensions = (TRANSPOSED, EMPTY, FILTER_ZERO_POINTS)
 
     def __init__(self, device: Device) -> None:
         self._device = device
@@ -80,16 +84,20 @@ def _refusal(engine: str, problem: QuantizedConvProblem) -> str | None:
         return "the onednn engine needs a filter zero point of 0"
     if engine == "onednn" and any(problem.conv.output_padding):
         return "the onednn engine has no output padding"
-    if problem.conv.transposed and problem.quantization and problem.quantization.per_channel:
-        return "torch's quantized transposed convolution has one filter scale"
+    if problem.conv.transposed and problem.quantization and _is_per_channel(problem.quantization):
+        return "torch's quantized transposed convolution has one filter scale and zero point"
     return None
 
 
+def _is_per_channel(q: Quantization) -> bool:
+    return q.per_channel or len(q.filter_zero_points) > 1
+
+
 def _filter(w: Any, q: Quantization) -> Any:
-    if not q.per_channel:
+    if not _is_per_channel(q):
         return torch._make_per_tensor_quantized_tensor(w, q.filter_scale[0], q.filter_zero_point)
-    scales = torch.tensor(q.filter_scale, dtype=torch.float64)
-    zeros = torch.full(scales.shape, q.filter_zero_point, dtype=torch.int64)
+    scales = torch.tensor(q.filter_scale, dtype=torch.float64).expand(len(w)).contiguous()
+    zeros = torch.tensor(q.filter_zero_points).expand(len(w)).contiguous()
     return torch._make_per_channel_quantized_tensor(w, scales, zeros, 0)
 
 

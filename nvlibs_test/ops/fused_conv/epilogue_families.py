@@ -66,16 +66,27 @@ def residuals(request: Request) -> Iterator[Case]:
 
 
 def residual_types(request: Request) -> Iterator[Case]:
-    """Each kind of residual in the other types, and beside alpha and beta."""
+    """Each kind of residual in the other types."""
     factors: Factors = {
         **_RESIDUALS,
         "function": ("relu", "none", "silu", "sigmoid"),
         **_LAYERS,
         "type": TYPES[:4],
-        "blend": traits.BLENDS,
     }
     also = [("source", "order", "type")]
     return covered("residual_types", request, factors, also, _feasible, _draw)
+
+
+def residual_blends(request: Request) -> Iterator[Case]:
+    """Each kind of residual beside alpha and beta, which scale neither it nor the bias."""
+    factors: Factors = {
+        **_RESIDUALS,
+        "function": ("relu", "none", "tanh"),
+        **_LAYERS,
+        "type": TYPES[:2],
+        "blend": traits.BLENDS[1:],
+    }
+    return covered("residual_blends", request, factors, (), _feasible, _draw)
 
 
 def _feasible(row: Levels) -> bool:
@@ -129,5 +140,8 @@ def _draw_residual(source: str, conv: ConvProblem, rng: random.Random) -> Tensor
     return Tensor.build(y.shape, y.dtype, "NHWC" if is_nhwc else "NCHW")
 
 
-PARTS = {part.__name__: part for part in (activations, activation_types, residuals, residual_types)}
+PARTS = {
+    part.__name__: part
+    for part in (activations, activation_types, residuals, residual_types, residual_blends)
+}
 FAMILY = Family("epilogues", BUDGET, PARTS, standard=tuple(PARTS))

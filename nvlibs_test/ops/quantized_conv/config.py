@@ -21,6 +21,7 @@ def read(config: Config) -> list[QuantizedConvProblem]:
     if config.HasField("quantization"):
         stated = {field.name: value for field, value in config.quantization.ListFields()}
         stated["filter_scale"] = tuple(stated.get("filter_scale", (1.0,)))
+        stated["filter_zero_point"] = tuple(stated.get("filter_zero_point", (0,)))
         quantization = Quantization(**stated)
     problem = QuantizedConvProblem.build(
         conv.read_one(config),

@@ -14,11 +14,14 @@ def definition(p: QuantizedConvProblem, arrays: Mapping[str, Array]) -> Array:
     """Rounds once, with ties to even. docs/operations.md has the other rules that libraries use."""
     values = {name: np.asarray(array, np.float64) for name, array in arrays.items()}
     x_zero, w_zero, y_zero = p.zero_points
-    sums = sums_of_products(p.conv, {"x": values["x"] - x_zero, "w": values["w"] - w_zero})
+    x, per_channel = values["x"] - x_zero, (-1, *[1] * len(p.conv.axes))
+    # The sum of x (w - zw), where zw may differ between the output's channels.
+    sums = sums_of_products(p.conv, {"x": x, "w": values["w"]})
+    window_sums = sums_of_products(p.conv, {"x": x, "w": np.ones(p.w.shape)})
+    sums -= np.reshape(w_zero, per_channel) * window_sums
     bias = values["bias"] if p.bias else 0
     if p.quantization:
-        per_channel = np.reshape(p.quantization.multipliers, (-1, *[1] * len(p.conv.axes)))
-        steps = per_channel * (sums + bias)
+        steps = np.reshape(p.quantization.multipliers, per_channel) * (sums + bias)
     else:
         old = p.conv.beta * values["y"] if p.conv.beta else 0
         steps = p.conv.alpha * sums + old + bias

@@ -165,6 +165,43 @@ def int8_cudnn(request: Request) -> Iterator[Case]:
     return covered("int8_cudnn", request, factors, also, feasible_axes(), draw)
 
 
+def int8_zero_points(request: Request) -> Iterator[Case]:
+    """A filter zero point for each output channel, in every kind of 2-D layer."""
+    factors: Factors = {
+        **LAYERS,
+        "filter": LAYERS["filter"][:2],
+        **{name: levels[:1] for name, levels in _NUMBERS.items()},
+        "type": ("uint8_by_int8", "uint8", "int8", "uint8_to_int32"),
+        "input_zero": _NUMBERS["input_zero"][:2],
+        "scales": _NUMBERS["scales"],
+        "epilogue": _EPILOGUES[:3],
+        "points": ("any_points", "near_points", "last_point_differs"),
+    }
+
+    def draw(row: Levels, rng: random.Random) -> QuantizedConvProblem:
+        conv = draw_layer(row, rng)
+        limits, count = np.iinfo(conv.w.dtype), conv.y.shape[1]
+        middle = limits.min + 128
+        points = {
+            "any_points": [
+                limits.max,
+                *(rng.randint(limits.min, limits.max) for _ in range(count)),
+            ],
+            "near_points": [middle - 9, *(middle + rng.randint(-8, 8) for _ in range(count))],
+            "last_point_differs": [middle] * (count - 1) + [middle + 3],
+        }[row["points"]]
+        q = _quantization(row, conv, rng)
+        q = dataclasses.replace(q, filter_zero_point=tuple(points[:count]))
+        return QuantizedConvProblem.build(conv, quantization=q, **epilogue(row))
+
+    also = [("type", "grouping", "points")]
+    return covered("int8_zero_points", request, factors, also, _scalable, draw)
+
+
+def _scalable(row: Levels) -> bool:
+    return row.get("type") != "uint8_to_int32" or row.get("scales") != "per_channel"
+
+
 def int8_triples(request: Request) -> Iterator[Case]:
     """Every feasible triple of the corners of `int8_corners`."""
     also = triples(*_CORNERS)
@@ -201,7 +238,8 @@ def _with_more_room(problem: QuantizedConvProblem) -> Iterator[QuantizedConvProb
 PARTS = {
     part.__name__: _decidable(part)
     for part in (
-        int8_corners, int8_layers, int8_narrow, int8_depthwise, int8_sums, int8_cudnn, int8_triples,
+        int8_corners, int8_layers, int8_narrow, int8_depthwise, int8_sums, int8_cudnn,
+        int8_zero_points, int8_triples,
     )
 }  # fmt: skip
 STANDARD = tuple(PARTS)[:-1]

@@ -25,6 +25,11 @@ def _samples() -> Iterator[QuantizedConvProblem]:
         bias=True,
         quantization=Quantization(0.5, 3, (0.01, 0.02, 0.03, 0.25), 0, 0.7, -5),
     )
+    x, w = Tensor.build((1, 4, 3, 4), INT8), Tensor.build((4, 2, 2, 2), INT8)
+    yield QuantizedConvProblem.build(
+        ConvProblem.build(x, w, groups=2, transposed=True),
+        quantization=Quantization(0.5, 3, (0.02,), (5, 90, -128, 0), 0.7, -5),
+    )
 
 
 def _families() -> Sequence["Family"]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nvlibs_test.core.arrays import Array, Box, module_of
 from nvlibs_test.core.element_types import FLOAT, INT8, INT32, UINT8, is_integer
 from nvlibs_test.core.errors import InvalidProblem
 from nvlibs_test.ops.conv.problem import ConvProblem
@@ -15,6 +16,7 @@ from nvlibs_test.ops.fused_conv.problem import ConvWithEpilogue, bias_tensor, re
 # Past these, every sum becomes the zero point or saturates, and a 31-bit shift cannot apply them.
 _MIN_MULTIPLIER, _MAX_MULTIPLIER = 2.0**-31, 2.0**30
 _FLOAT_INFO = np.finfo(FLOAT)
+FILTER_ZERO_POINTS = "filter_zero_points"  # Its name in `Problem.extensions`.
 
 
 @dataclass(frozen=True)
@@ -24,13 +26,19 @@ class Quantization:
     input_scale: float = 1.0
     input_zero_point: int = 0
     filter_scale: tuple[float, ...] = (1.0,)  # One, or one per output channel.
-    filter_zero_point: int = 0
+    filter_zero_point: int | tuple[int, ...] = 0  # A tuple only if the output channels differ.
     output_scale: float = 1.0
     output_zero_point: int = 0
 
     @property
     def per_channel(self) -> bool:
         return len(self.filter_scale) > 1
+
+    @property
+    def filter_zero_points(self) -> tuple[int, ...]:
+        """One, or one per output channel."""
+        points = self.filter_zero_point
+        return points if isinstance(points, tuple) else (points,)
 
     @property
     def multipliers(self) -> tuple[float, ...]:
@@ -85,6 +93,7 @@ class QuantizedConvProblem(ConvWithEpilogue):
                 raise InvalidProblem(f"{field} is too large for an integer convolution", field)
         if quantization:
             quantization = _with_float32_scales(quantization, conv.y.shape[1])
+            quantization = _with_distinct_zero_points(quantization, conv.y.shape[1])
             _check_output(conv, quantization)
             _check_zero_points(conv, quantization)
         tensor = bias_tensor(conv, INT32 if integer_bias else FLOAT) if bias else None
@@ -96,10 +105,39 @@ class QuantizedConvProblem(ConvWithEpilogue):
         return frozenset({0, self.zero_points[2]})
 
     @property
-    def zero_points(self) -> tuple[int, int, int]:
+    def extensions(self) -> frozenset[str]:
+        is_per_channel = isinstance(self.zero_points[1], tuple)
+        return super().extensions | ({FILTER_ZERO_POINTS} if is_per_channel else set())
+
+    @property
+    def facts(self) -> dict[str, int | str | bool]:
+        return {**super().facts, "filter zero points": FILTER_ZERO_POINTS in self.extensions}
+
+    @property
+    def zero_points(self) -> tuple[int, int | tuple[int, ...], int]:
         """Of x, w and y."""
         q = self.quantization or Quantization()
         return q.input_zero_point, q.filter_zero_point, q.output_zero_point
+
+    def filter_box(self, channel: int) -> Box:
+        """The weights of one output channel."""
+        if not self.conv.transposed:
+            return (slice(channel, channel + 1),)
+        inputs, outputs = self.conv.group_channels
+        group, own = divmod(channel, outputs)
+        return slice(group * inputs, (group + 1) * inputs), slice(own, own + 1)
+
+    def centred_filter(self, w: Array) -> Array:
+        """w - zw, as int16. `w` is not in vectors."""
+        points = self.zero_points[1]
+        if not isinstance(points, tuple):
+            return w.astype(np.int16) - points
+        rows, columns = self.w.shape[:2]
+        zeros = np.empty((rows, columns if self.conv.transposed else 1), np.int16)
+        for channel, point in enumerate(points):
+            zeros[self.filter_box(channel)] = point
+        spatial = (1,) * len(self.conv.stride)
+        return w.astype(np.int16) - module_of(w).asarray(zeros.reshape(*zeros.shape, *spatial))
 
     @property
     def activation_range(self) -> tuple[float, float]:
@@ -121,9 +159,10 @@ class QuantizedConvProblem(ConvWithEpilogue):
         if not (q := self.quantization):
             return super().describe()
         filters = "per channel" if q.per_channel else f"{q.filter_scale[0]:g}"
+        zeros = ("per channel" if isinstance(z, tuple) else str(z) for z in self.zero_points)
         return (
             f"{super().describe()}, scales {q.input_scale:g}, {filters} and {q.output_scale:g},"
-            f" zero points {list(self.zero_points)}"
+            f" zero points [{', '.join(zeros)}]"
         )
 
 
@@ -135,13 +174,7 @@ def _with_float32_scales(q: Quantization, channels: int) -> Quantization:
             )
         return float(np.float32(scale))
 
-    if len(q.filter_scale) not in (1, channels):
-        raise InvalidProblem(
-            f"filter_scale has {len(q.filter_scale)} values for {channels} output channels;"
-            " state one for all, or one for each",
-            "quantization.filter_scale",
-            "filter.dimension",
-        )
+    _check_count("filter_scale", len(q.filter_scale), channels)
     q = dataclasses.replace(
         q,
         input_scale=rounded("input_scale", q.input_scale),
@@ -157,6 +190,22 @@ def _with_float32_scales(q: Quantization, channels: int) -> Quantization:
                 "quantization",
             )
     return q
+
+
+def _with_distinct_zero_points(q: Quantization, channels: int) -> Quantization:
+    points = q.filter_zero_points
+    _check_count("filter_zero_point", len(points), channels)
+    return dataclasses.replace(q, filter_zero_point=points if len(set(points)) > 1 else points[0])
+
+
+def _check_count(field: str, count: int, channels: int) -> None:
+    if count not in (1, channels):
+        raise InvalidProblem(
+            f"{field} has {count} values for {channels} output channels;"
+            " state one for all, or one for each",
+            f"quantization.{field}",
+            "filter.dimension",
+        )
 
 
 def _check_output(conv: ConvProblem, q: Quantization) -> None:
@@ -177,8 +226,13 @@ def _check_output(conv: ConvProblem, q: Quantization) -> None:
 
 
 def _check_zero_points(conv: ConvProblem, q: Quantization) -> None:
-    for role, tensor in (("input", conv.x), ("filter", conv.w), ("output", conv.y)):
-        limits, value = np.iinfo(tensor.dtype), getattr(q, f"{role}_zero_point")
+    for role, tensor, value in (
+        ("input", conv.x, q.input_zero_point),
+        ("filter", conv.w, min(q.filter_zero_points)),
+        ("filter", conv.w, max(q.filter_zero_points)),
+        ("output", conv.y, q.output_zero_point),
+    ):
+        limits = np.iinfo(tensor.dtype)
         if not limits.min <= value <= limits.max:
             raise InvalidProblem(
                 f"{role}_zero_point {value} is outside {tensor.dtype},"

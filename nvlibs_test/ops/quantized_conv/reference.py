@@ -12,8 +12,8 @@ from nvlibs_test.ops.quantized_conv.problem import QuantizedConvProblem
 
 def integer_sums(problem: QuantizedConvProblem, operands: Mapping[str, Array]) -> Blocks:
     """The sums of (x - zx) (w - zw), in which padding holds zx. Float64 holds them exactly."""
-    zeros = zip(("x", "w"), problem.zero_points)
-    return convolve(problem.conv, {n: operands[n].astype(np.int16) - zero for n, zero in zeros})
+    x = operands["x"].astype(np.int16) - problem.zero_points[0]
+    return convolve(problem.conv, {"x": x, "w": problem.centred_filter(operands["w"])})
 
 
 def multipliers(problem: QuantizedConvProblem, product: DType, quotient: DType) -> Array:

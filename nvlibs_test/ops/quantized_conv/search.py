@@ -23,6 +23,7 @@ _KNOBS = {
     **{f"{role} scale": Knob(1.0, is_peripheral=True) for role in _ROLES},
     **{f"{role} zero point": Knob(0, is_peripheral=True) for role in _ROLES},
     "scales per channel": PERIPHERAL,
+    "zero points per channel": PERIPHERAL,
 }
 # The types of the input, the filter and the output, with weights. Each library takes only some.
 _SCALED_TYPES = {
@@ -82,6 +83,11 @@ def _draw_quantization(rng: Random, types: tuple[DType, ...]) -> dict[str, Any]:
             own[f"{role} scale"] = scale()
     if INT32 not in types and rng.random() < 0.4:
         own["scales per channel"] = tuple(scale() for _ in range(7))
+    if rng.random() < 0.15:
+        limits = np.iinfo(types[1])
+        own["zero points per channel"] = tuple(
+            rng.randint(limits.min, limits.max) for _ in range(7)
+        )
     return own
 
 
@@ -91,7 +97,9 @@ def views(p: QuantizedConvProblem) -> Iterator[View]:
     if q := p.quantization:
         scales = (q.input_scale, q.filter_scale[0], q.output_scale)
         own |= {f"{role} scale": scale for role, scale in zip(_ROLES, scales)}
-        own |= {f"{role} zero point": zero for role, zero in zip(_ROLES, p.zero_points)}
+        zeros = (q.input_zero_point, q.filter_zero_points[0], q.output_zero_point)
+        own |= {f"{role} zero point": zero for role, zero in zip(_ROLES, zeros)}
+        own["zero points per channel"] = q.filter_zero_points[1:] or None
         own |= {"quantization": True, "scales per channel": q.filter_scale[1:] or None}
     for view in conv.views_around(p.conv, Knobs().declaring(_KNOBS).named(own), _build):
         # `unsigned` takes the place of `type`, whose simplest value is float.
@@ -100,12 +108,16 @@ def views(p: QuantizedConvProblem) -> Iterator[View]:
 
 def _build(knobs: Knobs, by_outputs: bool) -> QuantizedConvProblem:
     plain = conv.build(knobs.named({"type": UINT8 if knobs.of("unsigned") else INT8}), by_outputs)
-    later = itertools.cycle(knobs.of("scales per channel") or ())
+
+    def per_channel(first: str, others: str) -> tuple[Any, ...]:
+        later = itertools.cycle(knobs.of(others) or ())
+        return (knobs.of(first), *itertools.islice(later, plain.y.shape[1] - 1))
+
     quantization = Quantization(
         knobs.of("input scale"),
         knobs.of("input zero point"),
-        (knobs.of("filter scale"), *itertools.islice(later, plain.y.shape[1] - 1)),
-        knobs.of("filter zero point"),
+        per_channel("filter scale", "scales per channel"),
+        per_channel("filter zero point", "zero points per channel"),
         knobs.of("output scale"),
         knobs.of("output zero point"),
     )
