@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass
 
 from nvlibs_test.core.arrays import Array, module_of
-from nvlibs_test.core.element_types import FLOAT, FORMATS, Format, weakest
+from nvlibs_test.core.element_types import FLOAT, FORMATS, Format, is_fp8, weakest
 from nvlibs_test.numerics.bounds import COARSE, DerivedBound
+from nvlibs_test.numerics.fp8 import BEFORE_ROUNDING
 from nvlibs_test.numerics.passes import Block
 from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
 
@@ -69,9 +70,10 @@ def exact_bound(p: FusedConvProblem, noise: float) -> ActivatedBound:
 def finest_step(p: FusedConvProblem) -> float:
     """A power of two by which a sigmoid's argument cannot change unseen, between -3 and 3.
 
-    The slope there is at least 1/22. The limits keep the data normal in every type, and dense.
+    The slope there is at least 1/22. The limits keep the data exact in every type, and dense.
     """
-    return 2.0 ** min(-2, max(-8, round(math.log2(16 * function_error(p)))))
+    unseen = max(function_error(p), FORMATS[p.y.dtype].unit)
+    return 2.0 ** min(-2, max(-8, round(math.log2(16 * unseen))))
 
 
 def _own_errors(p: FusedConvProblem) -> tuple[float, float]:
@@ -86,4 +88,5 @@ def _own_errors(p: FusedConvProblem) -> tuple[float, float]:
 
 def _stored(p: FusedConvProblem) -> Format:
     """The narrowest type that a step of the epilogue may be rounded to."""
-    return weakest(FORMATS[p.y.dtype], FORMATS[p.conv.compute_dtype])
+    output = BEFORE_ROUNDING if is_fp8(p.y.dtype) else FORMATS[p.y.dtype]
+    return weakest(output, FORMATS[p.conv.compute_dtype])

@@ -23,6 +23,7 @@ EPILOGUE_KNOBS = {
 }
 _KNOBS = {
     **EPILOGUE_KNOBS,
+    "residual offset": Knob(0, is_peripheral=True),
     **dict.fromkeys(("slope", "GELU by tanh", "residual layout"), PERIPHERAL),
     **dict.fromkeys(("residual", "residual last", "residual is input"), PERIPHERAL),
 }
@@ -47,6 +48,7 @@ def draw(rng: Random) -> Item:
                 knobs = knobs.named({"stride": 1}, axis)
         elif rng.random() < 0.5:
             own["residual layout"] = corners.draw_layouts(rng, knobs.of("rank"))["layout"]
+            own["residual offset"] = pick(rng, {0: 3, 1: 1, 4: 1})
     return Item(_build(knobs.named(own), True), values=corners.draw_values(rng))
 
 
@@ -62,6 +64,7 @@ def views(p: FusedConvProblem) -> Iterator[View]:
     }
     if p.residual and not p.residual_is_input:
         own["residual layout"] = unless(layout_knob(p.residual), inherited_layout(p.y))
+        own["residual offset"] = p.residual.offset
     knobs = Knobs().declaring(_KNOBS).named(own)
     yield from conv.views_around(p.conv, knobs, _build)
     if p.residual_is_input:  # Then the channels and the filters can only shrink together.
@@ -81,7 +84,8 @@ def _build(knobs: Knobs, by_outputs: bool) -> FusedConvProblem | ConvProblem:
     if knobs.of("residual"):
         layout = knobs.of("residual layout") or inherited_layout(plain.y)
         packed = Tensor.build(plain.y.shape, plain.y.dtype)
-        residual = output_of(knobs.named({"output layout": layout}), packed)
+        place = {"output layout": layout, "output offset": knobs.of("residual offset")}
+        residual = output_of(knobs.named(place), packed)
     elif not bias and activation == "NO_ACTIVATION":
         return plain
     return FusedConvProblem.build(
