@@ -26,7 +26,8 @@ class ActivatedBound:
     coarse: bool = False
 
     def distances(self, found: Array, block: Block) -> Array:
-        allowed = self.absolute + self.per_magnitude * block.magnitudes
+        sizes = abs(block.values) if block.magnitudes is None else block.magnitudes
+        allowed = self.absolute + self.per_magnitude * sizes
         return module_of(found).maximum(abs(found - block.values) - allowed, 0)
 
     def overflows(self, peak: float) -> bool:
