@@ -64,7 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--partial", action="store_true", help="accept a model with layers left out")
     add("--driver", choices=("conv", "deconv", "pool"), help="for a benchdnn file that names none")
-    add("--plain", action="store_true", help="drop floating-point layers' bias and activation")
+    add("--plain", action="store_true", help="drop floating-point layers' epilogues")
     add("--all_directions", action="store_true", help="also the directions that FILE does not run")
     add("--output", type=Path, metavar="FILE", help="default: standard output")
 

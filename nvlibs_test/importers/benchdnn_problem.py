@@ -1,5 +1,6 @@
 """The problem that a benchdnn descriptor stands for, under one value of each option."""
 
+import copy
 import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -16,15 +17,15 @@ from nvlibs_test.core.element_types import (
     INT32,
     UINT8,
     DType,
+    is_integer,
 )
 from nvlibs_test.core.errors import near_miss
 from nvlibs_test.core.tensor import Layout, Tensor
-from nvlibs_test.importers import geometry
+from nvlibs_test.importers import geometry, pointwise
 from nvlibs_test.importers.benchdnn_descriptor import Descriptor, Malformed
-from nvlibs_test.importers.epilogue import with_epilogue
+from nvlibs_test.importers.epilogue import Addend, Epilogue, Step, residual, with_epilogue
 from nvlibs_test.importers.findings import Entry, Inexpressible
 from nvlibs_test.ops.conv.problem import ConvProblem, Direction
-from nvlibs_test.ops.fused_conv.activations import Activation
 from nvlibs_test.ops.pool.problem import PoolDirection, PoolMode, PoolProblem
 from nvlibs_test.ops.quantized_conv.problem import Quantization
 
@@ -55,10 +56,9 @@ _TAGS: dict[Layout, str] = {
     "NHWC": r"axb|acd?e?b|nd?h?wc|g?od?h?wi",
 }
 _NUMBER = r"-?[0-9]{1,9}(?:\.[0-9]*)?"
-_POST_OPS = re.compile(
-    rf"(?P<sum>sum(?::(?P<beta>{_NUMBER}))?(?:\+|$))?(?P<last>relu|clip(?:_v2)?:0:6)?"
-)
-_ACTIVATIONS: dict[str | None, Activation] = {None: "NO_ACTIVATION", "relu": "RELU"}
+_SUM = re.compile(rf"sum(?::({_NUMBER}))?")
+_ELTWISE = re.compile(rf"(?:eltwise_)?([a-z_0-9]+?)(?::({_NUMBER}))?(?::({_NUMBER}))?")
+_BINARY_ADD = re.compile(r"(?:binary_)?add:(\w+):(\w+)(?::(\w+))?")
 _ROLES = {"src": "input", "wei": "filter", "dst": "output"}
 _MAX_CHANNEL_SCALES = 1 << 16
 
@@ -137,12 +137,10 @@ def _add_convolution(
     window = geometry.transposed(axes, outputs) if transposed else geometry.fitted(axes, outputs)
     arguments = {"groups": groups, **window, **geometry.like_output(y)}
     if direction == "fwd":
-        beta, activation = _post_ops(entry, options)
+        beta, epilogue = _post_ops(entry, options, y, Epilogue(is_integer(x_type), bias))
         conv = ConvProblem.build(x, w, beta=beta, **arguments)
         quantization = _quantization(entry, options, conv)
-        entry.problems.append(
-            with_epilogue(conv, bias=bias, activation=activation, quantization=quantization)
-        )
+        entry.problems.append(epilogue.after(conv, quantization))
         return
     entry.problems.append(with_epilogue(ConvProblem.build(x, w, direction, **arguments)))
     _ignore(entry, options, *_ATTRIBUTES)
@@ -204,12 +202,46 @@ def _tensor(
     return Tensor.build(shape, dtype, layout, role)
 
 
-def _post_ops(entry: Entry, options: Options) -> tuple[float, Activation]:
-    if not (match := _POST_OPS.fullmatch(options.get("attr-post-ops", "").lower())):
-        _ignore(entry, options, "attr-post-ops")
-        return 0, "NO_ACTIVATION"
-    beta = float(match["beta"] or 1) if match["sum"] else 0
-    return beta, _ACTIVATIONS.get(match["last"], "RELU6")
+def _post_ops(
+    entry: Entry, options: Options, y: Tensor, epilogue: Epilogue
+) -> tuple[float, Epilogue]:
+    """Beta, and `epilogue` with the steps after it. Unless a case can state all, it gets none."""
+    posts = list(filter(None, options.get("attr-post-ops", "").lower().split("+")))
+    beta, extended = 0.0, copy.deepcopy(epilogue)
+    if posts and (match := _SUM.fullmatch(posts[0])):
+        beta, posts = float(match[1] or 1), posts[1:]
+    steps = (_post_op(post, y) for post in posts)
+    if all(step and extended.take(step) for step in steps) and not extended.lost:
+        return beta, extended
+    _ignore(entry, options, "attr-post-ops")
+    return 0, epilogue
+
+
+def _post_op(text: str, y: Tensor) -> Step | None:
+    if match := _SUM.fullmatch(text):  # After the activation, the old output is a residual.
+        return residual(Addend()) if float(match[1] or 1) == 1 else None
+    if match := _BINARY_ADD.fullmatch(text):
+        dtype, policy, tag = match.groups()
+        layouts = [layout for layout, pattern in _TAGS.items() if re.fullmatch(pattern, tag or "")]
+        is_whole = policy in ("per_tensor", str(2 ** len(y.shape) - 1))
+        is_known = (
+            dtype in _TYPES and _TYPES[dtype] == y.dtype and (layouts or tag in (None, "any"))
+        )
+        return residual(Addend(layout=next(iter(layouts), None))) if is_whole and is_known else None
+    if not (match := _ELTWISE.fullmatch(text)):
+        return None
+    name, alpha, beta = match[1], float(match[2] or 0), float(match[3] or 0)
+    functions = {
+        **dict.fromkeys(("clip", "clip_v2"), pointwise.clip(alpha, beta)),
+        "gelu_erf": pointwise.gelu(by_tanh=False),
+        "gelu_tanh": pointwise.gelu(by_tanh=True),
+        "hardswish": lambda z: z * pointwise.hard_sigmoid(alpha, beta)(z),
+        "logistic": pointwise.SIGMOID,
+        "relu": pointwise.leaky_relu(alpha),
+        "swish": pointwise.swish(alpha),
+        "tanh": pointwise.TANH,
+    }
+    return pointwise.step_of(name, functions[name]) if name in functions else None
 
 
 def _quantization(entry: Entry, options: Options, conv: ConvProblem) -> Quantization | None:

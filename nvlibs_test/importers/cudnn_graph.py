@@ -1,14 +1,18 @@
 """The operations of cuDNN's graph API, with the pointwise ones that follow a convolution."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from nvlibs_test.core.element_types import is_integer
 from nvlibs_test.importers import cudnn_descriptors as descriptors
+from nvlibs_test.importers import geometry, pointwise
 from nvlibs_test.importers.cudnn_records import Field
-from nvlibs_test.importers.epilogue import with_epilogue
+from nvlibs_test.importers.epilogue import Addend, Epilogue, Step, residual
 from nvlibs_test.importers.findings import Entry
 from nvlibs_test.ops.conv.problem import Direction
-from nvlibs_test.ops.fused_conv.activations import Activation
 from nvlibs_test.ops.pool.problem import PoolProblem
 from nvlibs_test.ops.pool_indices.problem import PoolIndicesProblem
 
@@ -20,46 +24,79 @@ _CONVOLUTIONS: dict[str, Direction] = {
 }
 LAYERS = (*_CONVOLUTIONS, _KIND("RESAMPLE_FWD"), _KIND("RESAMPLE_BWD"))
 GRAPH = "CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR"
-_NO_CLIP = 3.4e38  # The default upper clip is the largest float, or the largest double.
+_FUNCTIONS = {
+    "GELU_APPROX_TANH_FWD": pointwise.gelu(by_tanh=True),
+    "GELU_FWD": pointwise.gelu(by_tanh=False),
+    "SIGMOID_FWD": pointwise.SIGMOID,
+    "SWISH_FWD": pointwise.SILU,  # The log leaves out its beta, which is 1 by default.
+    "TANH_FWD": pointwise.TANH,
+}
 
 
 @dataclass
 class _Epilogue:
+    x: Field
     y: Field
     beta: float
-    bias: bool = False
-    activation: Activation = "NO_ACTIVATION"
+    steps: Epilogue
 
-    def absorb(self, step: Field) -> bool:
+    def absorb(self, entry: Entry, step: Field) -> bool:
         """Takes in a pointwise operation on `y`, if the result is still a fused convolution."""
-        how, mode = step.child("pwDesc"), step.child("pwDesc").word("mode")
+        how = step.child("pwDesc")
         sides = [(step.get("xDesc"), step.real("alpha1")), (step.get("bDesc"), step.real("alpha2"))]
         (_, own_scale), (other, scale) = (
             sides if sides[0][0] and self.is_y(sides[0][0]) else sides[::-1]
         )
-        if own_scale != 1 or self.activation != "NO_ACTIVATION":
+        if own_scale != 1:
             return False
-        if mode == "CUDNN_POINTWISE_RELU_FWD":
-            upper = how.real("ReluUpperClip")
-            if how.real("ReluLowerClip") or how.real("ReluLowerClipSlope") or 6 != upper < _NO_CLIP:
-                return False
-            self.activation = "RELU6" if upper == 6 else "RELU"
-        elif mode == "CUDNN_POINTWISE_ADD" and other and not self.is_y(other):
-            shape, added = self.y.integers("dimA"), other.integers("dimA")
-            per_channel = tuple(size if axis == 1 else 1 for axis, size in enumerate(shape))
-            if added == per_channel and scale == 1 and not self.bias:
-                self.bias = True
-            elif added == shape and not self.beta:
-                self.beta = scale
-            else:
-                return False
+        if how.word("mode") != "CUDNN_POINTWISE_ADD":
+            is_taken = self._take(_activation(how))
         else:
+            is_taken = bool(other and not self.is_y(other) and self._add(entry, other, scale))
+        if is_taken:
+            self.y = step.child("yDesc")
+        return is_taken
+
+    def _add(self, entry: Entry, other: Field, scale: float) -> bool:
+        shape, added = self.y.integers("dimA"), other.integers("dimA")
+        per_channel = tuple(size if axis == 1 else 1 for axis, size in enumerate(shape))
+        is_activated = self.steps.activation.name != "NO_ACTIVATION"
+        # Ahead of the activation, the order of a bias and a residual makes no difference.
+        if added == per_channel and scale == 1 and not self.steps.bias and not is_activated:
+            self.steps.bias = True
+            return True
+        if added != shape:
             return False
-        self.y = step.child("yDesc")
+        if scale == 1 and not self.steps.integers:
+            layout = geometry.layout_of(descriptors.tensor(entry, other, "residual"))
+            return self._take(residual(Addend(other.get("uid") == self.x.get("uid"), layout)))
+        if self.beta or is_activated:
+            return False
+        self.beta = scale
+        return True
+
+    def _take(self, step: Step | None) -> bool:
+        extended = copy.deepcopy(self.steps)
+        if not step or not extended.take(step) or extended.lost:
+            return False
+        self.steps = extended
         return True
 
     def is_y(self, tensor: Field) -> bool:
         return tensor.name != "yDesc" and tensor.get("uid") == self.y.child("uid")
+
+
+def _activation(how: Field) -> Step | None:
+    mode = how.word("mode").removeprefix("CUDNN_POINTWISE_")
+    if mode == "RELU_FWD":
+        if how.real("ReluLowerClip"):
+            return None
+        leaky, upper = (
+            pointwise.leaky_relu(how.real("ReluLowerClipSlope")),
+            how.real("ReluUpperClip"),
+        )
+        return pointwise.step_of(mode, lambda z: np.minimum(leaky(z), upper))
+    return pointwise.step_of(mode, _FUNCTIONS[mode]) if mode in _FUNCTIONS else None
 
 
 def add_operation(entry: Entry, operation: Field, graph: Sequence[Field]) -> None:
@@ -75,15 +112,18 @@ def add_operation(entry: Entry, operation: Field, graph: Sequence[Field]) -> Non
         descriptors.pooling(entry, operation, "bwd", "dxDesc", "dyDesc")
     else:
         direction = _CONVOLUTIONS[operation.kind]
-        tail = _Epilogue(operation.child("yDesc", "dyDesc"), operation.real("beta"))
+        x, y = operation.child("xDesc", "dxDesc"), operation.child("yDesc", "dyDesc")
+        steps = Epilogue(integers=is_integer(descriptors.tensor(entry, x, "input").dtype))
+        tail = _Epilogue(x, y, operation.real("beta"), steps)
         while direction == "fwd":
             users = [step for step in others if any(map(tail.is_y, step.children))]
-            if len(users) != 1 or users[0].kind != _KIND("POINTWISE") or not tail.absorb(users[0]):
+            is_pointwise = len(users) == 1 and users[0].kind == _KIND("POINTWISE")
+            if not is_pointwise or not tail.absorb(entry, users[0]):
                 break
             others.remove(users[0])
         alpha = operation.real("alpha")
         conv = descriptors.convolution(entry, operation, direction, tail.y, alpha, tail.beta)
-        entry.problems.append(with_epilogue(conv, bias=tail.bias, activation=tail.activation))
+        entry.problems.append(tail.steps.after(conv))
     for step in others:
         if step.kind not in LAYERS:
             how = step.get("pwDesc")

@@ -7,13 +7,23 @@ them belong to the kernel, and which of those a case can state.
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+from nvlibs_test.core.arrays import Shape
 from nvlibs_test.core.element_types import is_integer
+from nvlibs_test.core.tensor import Layout, Tensor, inherited_layout
 from nvlibs_test.ops.conv.problem import ConvProblem
-from nvlibs_test.ops.fused_conv.activations import Activation
+from nvlibs_test.ops.fused_conv.activations import Activation, ActivationFunction
 from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
 from nvlibs_test.ops.quantized_conv.problem import Quantization, QuantizedConvProblem
 
 AnyConvProblem: TypeAlias = ConvProblem | FusedConvProblem | QuantizedConvProblem
+
+
+@dataclass(frozen=True)
+class Addend:
+    """What a residual addition adds."""
+
+    is_input: bool = False  # Whether it is the convolution's own input.
+    layout: Layout | Shape | None = None  # None if it is laid out as the output is.
 
 
 @dataclass(frozen=True)
@@ -22,22 +32,30 @@ class Step:
 
     kind: Literal["bias", "residual", "activation"]
     name: str  # What a remark calls it.
-    activation: Activation | None = None  # None for an activation that the schema lacks.
+    activation: ActivationFunction | None = None  # None for an activation that the schema lacks.
+    addend: Addend | None = None  # None for a residual that no case can state.
+
+
+def residual(addend: Addend | None) -> Step:
+    return Step("residual", "residual addition", addend=addend)
 
 
 # Engines fold an inference-time batch normalization into the filter and the bias, so it is BIAS.
 BIAS = Step("bias", "bias")
-RESIDUAL = Step("residual", "residual addition")
-RELU = Step("activation", "ReLU", "RELU")
-RELU6 = Step("activation", "ReLU6", "RELU6")
+RELU = Step("activation", "ReLU", ActivationFunction("RELU"))
+RELU6 = Step("activation", "ReLU6", ActivationFunction("RELU6"))
+_NO_ACTIVATION = ActivationFunction("NO_ACTIVATION")
 
 
 @dataclass
 class Epilogue:
     """The steps of one kernel: biases, then one residual and one activation in either order."""
 
+    integers: bool = False  # Then a case can state only a bias and a clamp.
     bias: bool = False
-    activation: Activation = "NO_ACTIVATION"
+    activation: ActivationFunction = _NO_ACTIVATION
+    addend: Addend | None = None
+    residual_last: bool = False
     lost: list[str] = field(default_factory=list)  # A remark for each step that the case lacks.
     _kinds: set[str] = field(default_factory=set)
 
@@ -51,16 +69,40 @@ class Epilogue:
         keeps = not self.lost
         if keeps and step.kind == "bias":
             self.bias = True
-        elif keeps and step.activation:
+        elif keeps and step.activation and (step.activation.is_clamp or not self.integers):
             self.activation = step.activation
+        elif keeps and step.addend and not self.integers:
+            self.addend, self.residual_last = step.addend, "activation" in self._kinds
         else:
             self.lost.append(f"the {step.name} that follows it is dropped")
         return True
 
+    @property
+    def suits_integers(self) -> bool:
+        """Whether an integer case can state every step."""
+        return self.activation.is_clamp and not self.addend and not self.lost
+
     def after(self, conv: ConvProblem, quantization: Quantization | None = None) -> AnyConvProblem:
         """The problem of `conv` with the steps that were kept. Raises InvalidProblem."""
-        return with_epilogue(
-            conv, bias=self.bias, activation=self.activation, quantization=quantization
+        function, addend, y = self.activation, self.addend, conv.y
+        if function.is_clamp and not addend:
+            return with_epilogue(
+                conv, bias=self.bias, activation=function.name, quantization=quantization
+            )
+        tensor = None
+        if addend:
+            layout = addend.layout or inherited_layout(y)
+            tensor = Tensor.build(y.shape, y.dtype, layout, "residual")
+        fits_input = (conv.x.shape, conv.x.dtype) == (y.shape, y.dtype)
+        return FusedConvProblem.build(
+            conv,
+            bias=self.bias,
+            activation=function.name,
+            activation_slope=function.slope if function.name == "LEAKY_RELU" else None,
+            gelu_tanh=function.gelu_tanh,
+            residual=tensor,
+            residual_last=self.residual_last,
+            residual_is_input=bool(addend and addend.is_input and fits_input),
         )
 
 

@@ -167,7 +167,7 @@ class Findings:
 
 
 def _core(problem: AnyProblem) -> ConvProblem | PoolProblem | AdaptivePoolProblem:
-    """The problem without its bias, activation, quantization and indices."""
+    """The problem without its epilogue, quantization and indices."""
     if isinstance(problem, PoolIndicesProblem):
         return problem.pool
     return problem.conv if isinstance(problem, ConvWithEpilogue) else problem
@@ -190,7 +190,10 @@ def _with_batch(problem: AnyProblem, batch: int) -> AnyProblem:
         return dataclasses.replace(problem, pool=pool)
     if isinstance(problem, ConvWithEpilogue):
         conv = dataclasses.replace(problem.conv, x=resized(problem.x), y=resized(problem.y))
-        return dataclasses.replace(problem, conv=conv)
+        problem = dataclasses.replace(problem, conv=conv)
+        if isinstance(problem, FusedConvProblem) and problem.residual:
+            return dataclasses.replace(problem, residual=resized(problem.residual))
+        return problem
     return dataclasses.replace(problem, x=resized(problem.x), y=resized(problem.y))
 
 

@@ -1,9 +1,11 @@
 """Finds the bias, residual addition and activation that follow a convolution in an ONNX graph."""
 
+import functools
 import math
 from dataclasses import dataclass
 
-from nvlibs_test.importers.epilogue import BIAS, RELU, RELU6, RESIDUAL, Epilogue, Step
+from nvlibs_test.importers import pointwise
+from nvlibs_test.importers.epilogue import BIAS, RELU, RELU6, Addend, Epilogue, Step, residual
 from nvlibs_test.importers.onnx_graph import Graph, Node, attribute, is_kind, name_at
 
 _ACTIVATIONS = (
@@ -11,8 +13,7 @@ _ACTIVATIONS = (
     *("Mish", "PRelu", "QuickGelu", "Relu", "Selu", "Sigmoid", "Softplus", "Softsign", "Swish"),
     *("Tanh", "ThresholdedRelu"),
 )
-_ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Pow")
-_MAX_ACTIVATION_NODES = 12  # GELU's approximation by tanh is written with up to 9.
+_ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Pow", "Neg", "Reciprocal")
 
 
 @dataclass(frozen=True)
@@ -24,13 +25,16 @@ class Storage:
     greatest: float = 3e38
 
 
-def follow(graph: Graph, value: str, epilogue: Epilogue, storage: Storage) -> str:
-    """Gives `epilogue` the steps after `value`, and returns the value that the last one makes."""
+def follow(graph: Graph, source: str, value: str, epilogue: Epilogue, storage: Storage) -> str:
+    """Gives `epilogue` the steps after `value`, and returns the value that the last one makes.
+
+    `source` is the convolution's input.
+    """
     while found := (
-        _addition(graph, value, storage)
+        _addition(graph, source, value, storage)
         or _batch_normalization(graph, value)
         or _rectifier(graph, value, storage)
-        or _other_activation(graph, value)
+        or _other_activation(graph, value, storage)
     ):
         step, result = found
         if result == value or not epilogue.take(step):
@@ -39,7 +43,7 @@ def follow(graph: Graph, value: str, epilogue: Epilogue, storage: Storage) -> st
     return value
 
 
-def _addition(graph: Graph, value: str, storage: Storage) -> tuple[Step, str] | None:
+def _addition(graph: Graph, source: str, value: str, storage: Storage) -> tuple[Step, str] | None:
     node = graph.follower(value, "Add") or graph.follower(value, "Sum")
     if not node or len(node.input) != 2 or storage.greatest < 256:  # No bias has 8 bits.
         return None
@@ -48,7 +52,9 @@ def _addition(graph: Graph, value: str, storage: Storage) -> tuple[Step, str] | 
     per_channel = tuple(size if axis == 1 else 1 for axis, size in enumerate(shape))
     if added in (per_channel, per_channel[1:]):
         return BIAS, node.output[0]
-    return (RESIDUAL, node.output[0]) if added in (shape, None) else None
+    if added not in (shape, None):
+        return None
+    return residual(Addend(is_input=other == source) if added else None), node.output[0]
 
 
 def _batch_normalization(graph: Graph, value: str) -> tuple[Step, str] | None:
@@ -65,12 +71,7 @@ def _rectifier(graph: Graph, value: str, storage: Storage) -> tuple[Step, str] |
         return RELU, node.output[0]
     if not (node := graph.follower(value, "Clip")) or node.input[0] != value:
         return None
-    # Up to opset 10 the ends are attributes.
-    ends = [attribute(node, "min", -math.inf), attribute(node, "max", math.inf)]
-    for index in (0, 1):
-        if name := name_at(node.input, index + 1):
-            values = graph.constant(name)
-            ends[index] = math.nan if values is None else values[0]
+    ends = _clip_ends(graph, node)
     if ends[0] != storage.zero:
         return None
     if ends[1] >= storage.greatest:
@@ -80,33 +81,64 @@ def _rectifier(graph: Graph, value: str, storage: Storage) -> tuple[Step, str] |
     return (RELU6, node.output[0]) if is_six else None
 
 
-def _other_activation(graph: Graph, value: str) -> tuple[Step, str] | None:
+def _clip_ends(graph: Graph, node: Node) -> list[float]:
+    # Up to opset 10 the ends are attributes.
+    ends = [attribute(node, "min", -math.inf), attribute(node, "max", math.inf)]
+    for index in (0, 1):
+        if name := name_at(node.input, index + 1):
+            ends[index] = _number(graph, name)
+    return ends
+
+
+def _number(graph: Graph, name: str) -> float:
+    """A constant's one value, or NaN."""
+    values = graph.constant(name)
+    return math.nan if values is None or len(set(values)) > 1 else float(values[0])
+
+
+def _other_activation(graph: Graph, value: str, storage: Storage) -> tuple[Step, str] | None:
     """One node, or a group such as Sigmoid and Mul that makes one value from `value` alone."""
-    values, nodes = [value], list[Node]()
-
-    def is_outside(node: Node) -> bool:
-        return all(node is not member for member in nodes)
-
-    while len(nodes) < _MAX_ACTIVATION_NODES:
-        users = (user for name in values for user in graph.users(name) if is_outside(user))
-        node = next((user for user in users if _is_pointwise(graph, user, values)), None)
-        if node is None:
-            return None
-        nodes.append(node)
-        values.append(node.output[0])
-        kinds = [str(member.op_type) for member in nodes]
-        is_closed = not any(is_outside(user) for name in values[:-1] for user in graph.users(name))
-        if is_closed and any(kind in _ACTIVATIONS for kind in kinds):
-            name = kinds[0] if len(kinds) == 1 else f"activation ({', '.join(kinds)})"
-            return Step("activation", name), values[-1]
-    return None
+    found = pointwise.activation_after(value, graph.users, functools.partial(_pointwise, graph))
+    if found and storage != Storage():  # Then the nodes work on stored integers.
+        return Step("activation", found[0].name), found[1]
+    return found
 
 
-def _is_pointwise(graph: Graph, node: Node, values: list[str]) -> bool:
-    """Whether a node computes from `values` and single numbers only."""
-    if is_kind(node, *_ACTIVATIONS):
-        return node.input[0] in values
+def _pointwise(graph: Graph, node: Node) -> pointwise.Pointwise | None:
+    if is_kind(node, *_ACTIVATIONS) and node.input:
+        function = _function(graph, node)
+        return pointwise.Pointwise(node.op_type, function, node.input[:1], node.output[0])
     if not is_kind(node, *_ARITHMETIC):
-        return False
-    shapes = [graph.shape(name) for name in node.input if name not in values]
-    return all(shape is not None and math.prod(shape) == 1 for shape in shapes)
+        return None
+    function = pointwise.ARITHMETIC[node.op_type.lower()]
+    is_single = [
+        (shape := graph.shape(n)) is not None and math.prod(shape) == 1 for n in node.input
+    ]
+    inputs = [_number(graph, n) if one else n for n, one in zip(node.input, is_single)]
+    return pointwise.Pointwise(node.op_type, function, inputs, node.output[0], is_arithmetic=True)
+
+
+def _function(graph: Graph, node: Node) -> pointwise.Function | None:
+    def alpha(default: float) -> float:
+        return attribute(node, "alpha", default)
+
+    if node.op_type == "Clip":
+        return pointwise.clip(*_clip_ends(graph, node))
+    if node.op_type == "PRelu":
+        return pointwise.leaky_relu(_number(graph, name_at(node.input, 1)))
+    if node.op_type == "FastGelu" and name_at(node.input, 1):  # It adds a bias of its own.
+        return None
+    functions = {
+        "Erf": pointwise.ERF,
+        "FastGelu": pointwise.gelu(by_tanh=True),
+        "Gelu": pointwise.gelu(by_tanh=attribute(node, "approximate", b"none") == b"tanh"),
+        "HardSigmoid": pointwise.hard_sigmoid(alpha(0.2), attribute(node, "beta", 0.5)),
+        "HardSwish": pointwise.HARD_SWISH,
+        "LeakyRelu": pointwise.leaky_relu(alpha(0.01)),
+        "QuickGelu": pointwise.swish(alpha(1.702)),
+        "Relu": pointwise.leaky_relu(0),
+        "Sigmoid": pointwise.SIGMOID,
+        "Swish": pointwise.swish(alpha(1.0)),
+        "Tanh": pointwise.TANH,
+    }
+    return functions.get(node.op_type)

@@ -50,7 +50,7 @@ class Layer:
         sink = self._graph.follower(self._result, "QuantizeLinear")
         if all(sources) and all(map(self._reads_fp8, sources)):
             return self._fp8(sources, sink, epilogue)
-        if all(sources) and sink and not epilogue.lost:
+        if all(sources) and sink and epilogue.suits_integers:
             try:
                 return self._dequantized(sources, sink, epilogue)
             except Inexpressible as error:
@@ -69,7 +69,7 @@ class Layer:
 
     def integer_conv(self) -> AnyProblem:
         x, w, *points = (name_at(self._node.input, index) for index in range(4))
-        x_zero, w_zero = self._zero_point(points[0], x), self._zero_point(points[1], w)
+        x_zero, w_zero = self._zero_point(points[0], x), self._filter_zero_point(points[1], w)
         epilogue = self._epilogue("", Storage(greatest=2**31 - 1))
         q = Quantization(input_zero_point=x_zero, filter_zero_point=w_zero)
         return epilogue.after(self._convolution(x, w, INT32), q if x_zero or w_zero else None)
@@ -161,10 +161,11 @@ class Layer:
 
     def _epilogue(self, bias: str, storage: Storage) -> Epilogue:
         """Takes in the node's own bias, if that names a value, and the nodes that follow it."""
-        epilogue = Epilogue()
+        epilogue = Epilogue(integers=storage != Storage())
         if bias:
             epilogue.take(BIAS)
-        self._result = follow(self._graph, self._result, epilogue, storage)
+        source = name_at(self._node.input, 0)
+        self._result = follow(self._graph, source, self._result, epilogue, storage)
         self._entry.changes += epilogue.lost
         return epilogue
 
@@ -208,9 +209,21 @@ class Layer:
         if len(set(scales[0])) > 1 or len(set(scales[2])) > 1:
             raise Inexpressible("its input or output has a scale for each channel")
         q = Quantization(float(scales[0][0]), 0, tuple(scales[1].tolist()), 0, float(scales[2][0]))
-        roles = ("input_zero_point", "filter_zero_point", "output_zero_point")
-        points: dict[str, Any] = {r: self._zero_point(p[1], p[1]) for r, p in zip(roles, (x, w, y))}
-        return dataclasses.replace(q, **points)
+        return dataclasses.replace(
+            q,
+            input_zero_point=self._zero_point(x[1], x[1]),
+            filter_zero_point=self._filter_zero_point(w[1], w[1]),
+            output_zero_point=self._zero_point(y[1], y[1]),
+        )
+
+    def _filter_zero_point(self, name: str, owner: str) -> int | tuple[int, ...]:
+        values = self._graph.constant(name) if name else None
+        if values is None or len(set(values)) == 1:
+            return self._zero_point(name, owner)
+        if not all(float(value).is_integer() for value in values):
+            raise Inexpressible("a zero point is not a whole number")
+        # The groups of a transposed convolution share them, as they share its scales.
+        return tuple(map(int, values)) * (self._get("group", 1) if self._is_transposed else 1)
 
     def _zero_point(self, name: str, owner: str) -> int:
         if not name:

@@ -10,8 +10,9 @@ from nvlibs_test.core.errors import BadInput, InvalidProblem
 from nvlibs_test.core.tensor import Layout, Tensor, shape_text
 from nvlibs_test.core.window import rule_pads
 from nvlibs_test.importers import geometry
-from nvlibs_test.importers.epilogue import BIAS, RELU, RELU6, RESIDUAL, Epilogue, Step
+from nvlibs_test.importers.epilogue import BIAS, RELU, RELU6, Addend, Epilogue, Step, residual
 from nvlibs_test.importers.findings import Entry, Findings, Inexpressible
+from nvlibs_test.importers.paddle_pointwise import activation_after, readers
 from nvlibs_test.importers.paddle_program import Operator, Value, operators
 from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
 from nvlibs_test.ops.conv.problem import ConvProblem
@@ -25,11 +26,6 @@ _LAYOUTS: dict[str, Layout] = {
     **dict.fromkeys(("NCHW", "NCDHW", "AnyLayout"), "NCHW"),
     **dict.fromkeys(("NHWC", "NDHWC"), "NHWC"),
 }
-_OTHER_ACTIVATIONS = (
-    *("brelu", "celu", "clip", "elu", "gelu", "hard_sigmoid", "hard_swish", "hardsigmoid"),
-    *("hardswish", "hardtanh", "leaky_relu", "mish", "prelu", "relu6", "selu", "sigmoid", "silu"),
-    *("softplus", "softsign", "swish", "tanh"),
-)
 _CONVOLUTION = re.compile(r"(depthwise_)?conv[23]d(_transpose)?")
 _POOLING = re.compile(r"pool[23]d|max_pool[23]d_with_index")
 
@@ -138,25 +134,31 @@ class _Layer:
         epilogue, value = Epilogue(), self._op.output
         if self._get("bias", False):
             epilogue.take(BIAS)
-        while (op := _follower(value)) and (step := self._step(op, value, channels)):
-            if op.output is value or not epilogue.take(step):
+        while True:
+            op = _follower(value)
+            step = self._step(op, value, channels) if op else None
+            found = (step, op.output) if op and step else activation_after(value)
+            if not found or found[1] is value or not epilogue.take(found[0]):
                 break
-            value = op.output
+            value = found[1]
         self._entry.changes += epilogue.lost
         return epilogue
 
     def _step(self, op: Operator, value: Value, channels: int) -> Step | None:
         """What `op` does to `value`, if a fused kernel can do that."""
         if op.kind in ("add", "elementwise_add"):
-            shape = next(other for other in (*op.inputs, Value()) if other is not value).shape
-            rank = len(value.shape)
+            added = next(other for other in (*op.inputs, Value()) if other is not value)
+            shape, rank = added.shape, len(value.shape)
             axis = rank - 1 if self._layout == "NHWC" else 1
             start = op.attributes.get("axis", -1)
             start = start if isinstance(start, int) and 0 <= start <= rank else rank - len(shape)
             per_channel = tuple(channels if start + n == axis else 1 for n in range(len(shape)))
             if shape == per_channel and channels in shape:
                 return BIAS
-            return RESIDUAL if shape[1:] == value.shape[1:] else None
+            if shape[1:] != value.shape[1:]:
+                return None
+            is_whole = shape == value.shape and added.dtype == value.dtype
+            return residual(Addend(is_input=added is self._op.inputs[0]) if is_whole else None)
         if op.kind == "batch_norm":
             is_fixed = op.attributes.get("is_test") or op.attributes.get("use_global_stats")
             return BIAS if is_fixed else None
@@ -164,7 +166,7 @@ class _Layer:
             return RELU
         if op.kind == "relu6" and op.attributes.get("threshold", 6) == 6:
             return RELU6
-        return Step("activation", op.kind) if op.kind in _OTHER_ACTIVATIONS else None
+        return None
 
     def _logical(self, shape: Shape) -> Shape:
         return (*shape[:1], *shape[-1:], *shape[1:-1]) if self._layout == "NHWC" else shape
@@ -228,5 +230,5 @@ class _Layer:
 
 def _follower(value: Value) -> Operator | None:
     """The operator that alone uses a value's elements."""
-    users = [op for op in value.users if op.kind not in ("shape", "shape64")]
+    users = readers(value)
     return users[0] if len(users) == 1 else None

@@ -118,8 +118,6 @@ def _add_quantized(entry: Entry, arguments: Arguments, result: Any, relu: bool) 
         points = weight.q_per_channel_zero_points().tolist()
     else:
         scales, points = [weight.q_scale()], [weight.q_zero_point()]
-    if len(set(points)) > 1:
-        entry.changes.append(geometry.ONE_ZERO_POINT)
     conv = ConvProblem.build(
         _tensor(entry, source, "input"),
         _tensor(entry, weight, "filter"),
@@ -132,7 +130,7 @@ def _add_quantized(entry: Entry, arguments: Arguments, result: Any, relu: bool) 
         **geometry.like_output(_tensor(entry, result, "output")),
     )
     quantization = Quantization(
-        source.q_scale(), source.q_zero_point(), tuple(scales), points[0],
+        source.q_scale(), source.q_zero_point(), tuple(scales), tuple(points),
         result.q_scale(), result.q_zero_point(),
     )  # fmt: skip
     entry.problems.append(

@@ -1,31 +1,56 @@
 """Watches what PyTorch does with a convolution's result, to find the steps that follow it."""
 
+import math
+import weakref
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from nvlibs_test.importers.epilogue import BIAS, RELU, RELU6, RESIDUAL, Step
+from nvlibs_test.core.arrays import Shape
+from nvlibs_test.core.element_types import FLOAT
+from nvlibs_test.core.errors import InvalidProblem
+from nvlibs_test.core.tensor import Layout, Tensor, packed_strides
+from nvlibs_test.importers import pointwise
+from nvlibs_test.importers.epilogue import BIAS, Addend, Step, residual
+from nvlibs_test.importers.pointwise import Pointwise
 from nvlibs_test.importers.torch_calls import Arguments
 
 _ACTIVATIONS = (
-    *("celu", "elu", "gelu", "hardsigmoid", "hardswish", "leaky_relu", "mish", "prelu"),
-    *("prelu_kernel", "selu", "sigmoid", "silu", "softplus", "tanh"),
+    *("celu", "clamp", "clamp_max", "clamp_min", "elu", "erf", "gelu", "hardsigmoid", "hardswish"),
+    *("hardtanh", "leaky_relu", "mish", "prelu", "prelu_kernel", "relu", "relu6", "selu"),
+    *("sigmoid", "silu", "softplus", "tanh"),
 )
-_CLAMPS = {"hardtanh": ("min_val", "max_val"), "clamp": ("min", "max"), "clamp_min": ("min", "max")}
+_PACKED: tuple[Layout, ...] = ("NCHW", "NHWC")
+
+
+@dataclass(eq=False)
+class Use:
+    """A call that reads a result. It may be a bias or a residual, or part of an activation."""
+
+    output: "Result"
+    step: Step | None = None
+    operator: Pointwise | None = None
 
 
 @dataclass(eq=False)
 class Result:
     """The result of a convolution, or of a step after one."""
 
-    uses: int = 0
-    first_use: "tuple[Step, Result] | None" = None  # None if that use was no step.
+    source: Any  # A weak reference to the convolution's input.
+    uses: list[Use] = field(default_factory=list)
 
     def steps(self) -> Iterator[Step]:
         """Each step that alone used the result of the one before it."""
         result = self
-        while result.uses == 1 and result.first_use:
-            step, result = result.first_use
+        while True:
+            if len(result.uses) == 1 and (step := result.uses[0].step):
+                result = result.uses[0].output
+            elif found := pointwise.activation_after(
+                result, lambda r: r.uses, lambda u: u.operator
+            ):
+                step, result = found
+            else:
+                return
             yield step
 
 
@@ -35,8 +60,9 @@ class Watcher:
 
         self._results = WeakIdKeyDictionary()  # By tensor. It keeps no tensor alive.
 
-    def watch(self, tensor: Any) -> Result:
-        result = self._results[tensor] = Result()
+    def watch(self, tensor: Any, source: Any) -> Result:
+        """`tensor` is the result of a convolution of `source`."""
+        result = self._results[tensor] = Result(weakref.ref(source))
         return result
 
     def see(self, kind: str, arguments: Arguments, returned: Any) -> None:
@@ -55,38 +81,95 @@ class Watcher:
         used = [
             (operand, self._results[operand]) for operand in operands if operand in self._results
         ]
-        output = returned[0] if isinstance(returned, tuple) and returned else returned
-        following = Result()
+        if not used:
+            return
+        name = kind.partition("::")[2].strip("_")  # A trailing underscore means in place.
+        following = Result(used[0][1].source)
+        shared = Use(following, operator=self._operator(name, arguments, following))
+        is_followed = shared.operator is not None
         for operand, result in used:
-            result.uses += 1
-            if result.uses == 1 and (step := _step(kind, arguments, operand)):
-                result.first_use = step, following
-                self._results[output] = following  # After an in-place step, this is the operand.
+            step = _step(name, arguments, operand, result)
+            is_followed = is_followed or step is not None
+            if len(result.uses) <= 2 * pointwise.MAX_OPERATORS:  # No activation has more.
+                result.uses.append(Use(following, step, shared.operator) if step else shared)
+        if is_followed:  # After an in-place step, the output is the operand.
+            self._results[returned[0] if isinstance(returned, tuple) else returned] = following
 
+    def _operator(self, name: str, arguments: Arguments, output: Result) -> Pointwise | None:
+        import torch
 
-def _step(kind: str, arguments: Arguments, tensor: Any) -> Step | None:
-    name = kind.partition("::")[2].strip("_")  # A trailing underscore means in place.
-    if name == "add":
-        return _addition(arguments, tensor)
-    if tensor is not next(iter(arguments.values())):
+        def known(value: Any) -> Result | float | None:
+            if isinstance(value, int | float):
+                return float(value)
+            if isinstance(value, torch.Tensor) and value in self._results:
+                return self._results[value]
+            is_number = isinstance(value, torch.Tensor) and not value.dim() and value.is_cpu
+            return float(value.detach()) if is_number and not value.is_complex() else None
+
+        values = list(arguments.values())
+        if name in _ACTIVATIONS:
+            function = _function(name, arguments)
+            return Pointwise(name.removesuffix("_kernel"), function, [known(values[0])], output)
+        is_plain = arguments.get("alpha", 1) == 1 and not arguments.get("rounding_mode")
+        if name in pointwise.ARITHMETIC and is_plain:
+            function = pointwise.ARITHMETIC[name]
+            inputs = list(map(known, values[: getattr(function, "nin", 1)]))
+            return Pointwise(name, function, inputs, output, is_arithmetic=True)
         return None
-    if "batch_norm" in name:
+
+
+def _function(name: str, arguments: Arguments) -> pointwise.Function | None:
+    def number(default: float, *keys: str) -> float:
+        value = next((arguments[key] for key in keys if arguments.get(key) is not None), default)
+        return float(value) if isinstance(value, int | float) else math.nan
+
+    clip = pointwise.clip(number(-math.inf, "min", "min_val"), number(math.inf, "max", "max_val"))
+    functions = {
+        **dict.fromkeys(("clamp", "clamp_max", "clamp_min", "hardtanh"), clip),
+        "erf": pointwise.ERF,
+        "gelu": pointwise.gelu(by_tanh=arguments.get("approximate") == "tanh"),
+        "hardsigmoid": pointwise.hard_sigmoid(1 / 6, 0.5),
+        "hardswish": pointwise.HARD_SWISH,
+        "leaky_relu": pointwise.leaky_relu(number(0.01, "negative_slope")),
+        "relu": pointwise.leaky_relu(0),
+        "relu6": pointwise.clip(0, 6),
+        "sigmoid": pointwise.SIGMOID,
+        "silu": pointwise.SILU,
+        "tanh": pointwise.TANH,
+    }
+    return functions.get(name)
+
+
+def _step(name: str, arguments: Arguments, tensor: Any, result: Result) -> Step | None:
+    """The bias or the residual that a call adds to `tensor`."""
+    if name == "add":
+        return _addition(arguments, tensor, result)
+    if "batch_norm" in name and tensor is next(iter(arguments.values())):
         is_training = arguments.get("training") or "with_update" in name
         return None if is_training else BIAS
-    if name in ("relu", "relu6"):
-        return RELU if name == "relu" else RELU6
-    if name in _CLAMPS:
-        low, high = (arguments.get(key) for key in _CLAMPS[name])
-        if isinstance(low, int | float) and isinstance(high, int | float | None) and low == 0:
-            return {None: RELU, 6.0: RELU6}.get(high, Step("activation", name))
-        return Step("activation", name)
-    return Step("activation", name.removesuffix("_kernel")) if name in _ACTIVATIONS else None
+    return None
 
 
-def _addition(arguments: Arguments, tensor: Any) -> Step | None:
-    other = arguments.get("other") if arguments.get("self") is tensor else arguments.get("self")
+def _addition(arguments: Arguments, tensor: Any, result: Result) -> Step | None:
+    other: Any = arguments.get("other" if arguments.get("self") is tensor else "self")
     shape, added = tuple(tensor.shape), tuple(getattr(other, "shape", ()))  # It may be a number.
     per_channel = tuple(size if axis == 1 else 1 for axis, size in enumerate(shape))
     if added in (per_channel, per_channel[1:]):
         return BIAS
-    return RESIDUAL if added == shape else None
+    if added != shape:
+        return None
+    is_plain = arguments.get("alpha", 1) == 1 and other.dtype == tensor.dtype
+    if not is_plain or str(other.layout) != "torch.strided":
+        return residual(None)
+    return residual(Addend(other is result.source(), _layout(shape, tuple(other.stride()))))
+
+
+def _layout(shape: Shape, strides: Shape) -> Layout | Shape | None:
+    """Strides that overlap, as an expanded tensor's do, give way to the output's layout."""
+    for layout in _PACKED:
+        if packed_strides(shape, layout) == strides:
+            return layout
+    try:
+        return Tensor.build(shape, FLOAT, strides).strides
+    except InvalidProblem:
+        return None

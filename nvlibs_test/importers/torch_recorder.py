@@ -87,7 +87,8 @@ class _Calls:
         with entry.reading():
             add_call(entry, kind, arguments, result)
             if kind in CONVOLUTIONS:
-                steps = self.watcher.watch(result).steps()  # It is not iterated until `finish`.
+                # It is not iterated until `finish`.
+                steps = self.watcher.watch(result, arguments["input"]).steps()
                 has_bias = arguments["bias"] is not None
                 finish = functools.partial(add_steps, entry, steps, has_bias)
         self._waiting.append((entry, finish))

@@ -71,7 +71,7 @@ def test_lists_multiply_and_options_outlive_an_included_file(tmp_path):
 def test_what_no_case_can_state_is_listed(tmp_path):
     found = read(
         tmp_path,
-        f"--dt=f4_e2m1 {SMALL}\n--reset g3{SMALL}\n--stag=aBx16b --attr-post-ops=tanh {SMALL}\n"
+        f"--dt=f4_e2m1 {SMALL}\n--reset g3{SMALL}\n--stag=aBx16b --attr-post-ops=mish {SMALL}\n"
         f"--reset --dir=BWD_WB --attr-fpmath=tf32 {SMALL}\n--matmul 3x4:4x5\n",
     )
     assert found.remarks() == [
@@ -79,7 +79,7 @@ def test_what_no_case_can_state_is_listed(tmp_path):
         "left out: input:2: ic4 and oc6 do not divide into 3 groups",
         "left out: input:5: --matmul is neither convolution nor pooling",
         "changed: input:3: no case has the layout --stag=aBx16b, so it is NCHW",
-        "changed: input:3: --attr-post-ops=tanh is ignored",
+        "changed: input:3: --attr-post-ops=mish is ignored",
         "changed: input:4: no case checks the gradient of a bias",
         "changed: input:4: --attr-fpmath is ignored",
     ]

@@ -36,12 +36,12 @@ def test_legacy_and_graph_calls_that_the_real_library_logged(cudnn_log):
         pool(X, UNCOUNTED, "window: [3, 2] pad: [1, 0] stride: [2, 1]", ""),
         fused(1, "activation: RELU"),
         fused(2, "activation: RELU6 beta: 0.5"),
-        fused(3, ""),
+        fused(3, "activation: TANH"),
         pool(X, MAX, uneven, tensor=HALF_NHWC),
         pool(X, UNCOUNTED, uneven, "", HALF_NHWC),
     )
     assert not found.left_out
-    assert list(found.changed) == ["the fused CUDNN_POINTWISE_TANH_FWD is dropped"]
+    assert not found.changed
 
 
 @real_library
@@ -54,6 +54,15 @@ def test_cases_come_back_from_the_log_of_their_planning(tmp_path):
                 [2, 3, 4, 5, 6], [7, 3, 1, 2, 3], "pad: [0, 1, 0] pad_after: [0, 0, 2]",
                 "one_minus_alpha: 0.25 beta: -2 all_algos: CONVOLUTION_FWD",
                 "data_type: DATA_DOUBLE stride: [1000, 300, 70, 13, 2]",
+            )
+        )
+        + "".join(
+            case(conv(X, [8, 8, 1, 1], rest=f"bias: true {rest}", tensor=HALF_NHWC))
+            for rest in (
+                "activation: LEAKY_RELU activation_slope: 0.25 residual { format: TENSOR_NCHW }",
+                "activation: SILU residual {} residual_last: true",
+                "activation: GELU gelu_tanh: true residual {} beta: 0.5",
+                "activation: GELU",
             )
         )
     )  # fmt: skip

@@ -67,7 +67,8 @@ def test_resnet_50():
 
     found = imported(Path(onnx.__file__).parent / "backend/test/data/light/light_resnet50.onnx")
     assert (found.entries, len(found.problems), found.left_out) == (55, 25, {})
-    assert len(found.changed["the residual addition that follows it is dropped"]) == 20
+    assert not found.changed
+    assert sum(bool(getattr(p, "residual", None)) for p in found.problems) == 7
     assert found.problems[:2] == problems(
         conv(
             [1, 3, 224, 224],
@@ -233,26 +234,58 @@ def test_neighbours_and_attributes(read, body, expected):
     assert (found.problems, found.remarks()) == (problems(expected), [])
 
 
+NUMBERS = (
+    "<float half = {0.5}, float zero = {0}, float one = {1}, float three = {3}, float six = {6},"
+    " float root = {1.4142135}, float cubic = {0.044715}, float outer = {0.7978846}>"
+)
+
+
 @pytest.mark.parametrize(
     ("body", "rest", "lost"),
     [
-        ("y = LeakyRelu(c)", "", ["LeakyRelu"]),
-        ("y = Clip(c, , six)", "", ["Clip"]),
-        ("s = Sigmoid(c) y = Mul(c, s)", "", ["activation (Sigmoid, Mul)"]),
+        ("y = LeakyRelu(c)", "activation: LEAKY_RELU", []),
+        ("y = PRelu(c, half)", "activation: LEAKY_RELU activation_slope: 0.5", []),
+        ("s = Tanh(c) y = Mul(s, six)", "activation: TANH", []),
+        ("s = Sigmoid(c) y = Mul(c, s)", "activation: SILU", []),
+        ("s = HardSigmoid<alpha=0.16666667>(c) y = Mul(s, c)", "activation: HARD_SWISH", []),
         (
-            "d = Div(c, six) e = Erf(d) a = Add(e, six) y = Mul(c, a)",
-            "",
-            ["activation (Div, Erf, Add, Mul)"],
+            "a = Add(c, three) s = Clip(a, zero, six) m = Mul(c, s) y = Div(m, six)",
+            "activation: HARD_SWISH",
+            [],
         ),
-        ("a = Add(z, c) y = Relu(a)", "", ["residual addition", "ReLU"]),
-        ("r = Relu(c) y = Add(r, z)", "activation: RELU", ["residual addition"]),
+        (
+            "d = Div(c, root) e = Erf(d) a = Add(e, one) m = Mul(c, a) y = Mul(m, half)",
+            "activation: GELU",
+            [],
+        ),
+        (
+            "h = Mul(half, c) p = Pow(c, three) q = Mul(cubic, p) r = Add(c, q) s = Mul(outer, r)"
+            " t = Tanh(s) a = Add(one, t) y = Mul(h, a)",
+            "activation: GELU gelu_tanh: true",
+            [],
+        ),
+        ("a = Add(z, c) y = Relu(a)", "residual {} activation: RELU", []),
+        ("r = Sigmoid(c) y = Add(r, z)", "activation: SIGMOID residual {} residual_last: true", []),
+        ("y = Clip(c, , six)", "", ["Clip"]),
+        ("s = HardSigmoid(c) y = Mul(s, c)", "", ["activation (HardSigmoid, Mul)"]),
+        ("s = Mul(c, root) t = Sigmoid(s) y = Mul(c, t)", "", ["activation (Mul, Sigmoid, Mul)"]),
+        ("r = Elu(c) y = Add(r, z)", "", ["Elu", "residual addition"]),
     ],
 )
-def test_what_a_fused_kernel_loses_is_counted_as_changed(read, body, rest, lost):
+def test_what_follows_is_kept_or_counted_as_changed(read, body, rest, lost):
     inputs = f"{OPERANDS}, float[2,6,6,8] z"
-    found = read(model(inputs, f"c = Conv(x, w) {body}", "<float six = {6}>"))
+    found = read(model(inputs, f"c = Conv(x, w) {body}", NUMBERS))
     assert found.problems == problems(conv(X, W, rest=rest) if rest else conv(X, W))
     assert list(found.changed) == [f"the {name} that follows it is dropped" for name in lost]
+
+
+def test_an_input_that_is_added_follows_a_new_batch(read):
+    found = read(
+        model("float[2,4,8,9] x, float[4,4,1,1] w", "c = Conv(x, w) y = Add(x, c)"), batch=5
+    )
+    assert found.problems == problems(
+        conv([5, 4, 8, 9], [4, 4, 1, 1], rest="residual_is_input: true")
+    )
 
 
 def test_transposed_cases_come_back_whole(read):

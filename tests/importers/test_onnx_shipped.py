@@ -16,13 +16,12 @@ pytestmark = pytest.mark.needs("onnx")
 
 # Each module of cases, and the least number of them that must be compared.
 MODULES = {
-    "conv": 6, "convtranspose": 11, "convinteger": 1, "qlinearconv": 1,
+    "conv": 6, "convtranspose": 11, "convinteger": 2, "qlinearconv": 1,
     "averagepool": 20, "maxpool": 18, "globalaveragepool": 2, "globalmaxpool": 2,
 }  # fmt: skip
 # What the case format cannot state.
 BEYOND = {
     "test_maxpool_2d_uint8": "pooling takes floating-point types only",
-    "test_convinteger_with_padding": "its channels' zero points differ",
 }
 # Its input and its result are both written out to four decimals, so each is off by up to 5e-5.
 ROUNDED = "test_averagepool_2d_ceil_last_window_starts_on_pad"

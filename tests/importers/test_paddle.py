@@ -96,10 +96,11 @@ def test_a_program_that_paddle_saved(paddle_program):
         pool(x, UNCOUNTED, "output_size: [3, 5]"),
         pool(x, MAX, "output_size: [2, 4]"),
         conv(x, [5, 8, 1, 1], rest="bias: true activation: RELU"),
-        conv(x, [8, 8, 1, 1], rest="bias: true"),
+        conv(x, [8, 8, 1, 1], rest="bias: true residual_is_input: true activation: SILU"),
+        conv(x, [7, 8, 1, 1], rest="bias: true activation: LEAKY_RELU activation_slope: 0.25"),
+        conv(x, [6, 8, 1, 1], rest="bias: true activation: HARD_SWISH"),
     )  # fmt: skip
     assert not found.left_out
-    residual, activation = (reason for reason in found.changed if "follows" in reason)
-    assert (residual.split()[1], activation.split()[1] in ("silu", "swish")) == ("residual", True)
+    assert not [reason for reason in found.changed if "follows" in reason]
     with pytest.raises(BadInput, match="give --batch"):
         imported(path)

@@ -96,14 +96,37 @@ def test_what_follows_a_convolution(torch, recorded, capsys, mode):
         conv(X, [2, 4, 3, 2], rest="activation: RELU6"),
         conv(X, [3, 4, 3, 2]),
         conv(X, [3, 4, 3, 2], rest="bias: true activation: RELU"),
-        *(conv(X, [k, 4, 3, 2]) for k in range(4, 7)),
+        conv(X, [4, 4, 3, 2]),
+        conv(X, [5, 4, 3, 2], rest="activation: SILU"),
+        conv(X, [6, 4, 3, 2], rest="residual {} activation: RELU"),
         conv(X, [7, 4, 3, 2]),
         conv([2, 6, 6, 8], W, "transposed: true", "bias: true"),
     )
+    assert "dropped" not in capsys.readouterr().err
+
+
+def test_activations_in_parts_and_residuals(torch, recorded, capsys):
+    functional, x, w = torch.nn.functional, torch.rand(X), torch.rand(4, 4, 1, 1)
+    last = torch.rand(X).contiguous(memory_format=torch.channels_last)
+    tails = {
+        "activation: SILU residual_is_input: true residual_last: true": lambda y: (
+            x + y * y.sigmoid()
+        ),
+        "activation: GELU": lambda y: 0.5 * y * (1 + torch.erf(y / 2**0.5)),
+        "activation: GELU gelu_tanh: true": lambda y: functional.gelu(y, approximate="tanh"),
+        "activation: HARD_SWISH": lambda y: y * functional.relu6(y + 3) / 6,
+        "activation: LEAKY_RELU activation_slope: 0.2 residual { format: TENSOR_NHWC }": lambda y: (
+            functional.leaky_relu_(y.add_(last), 0.2)
+        ),
+        "": lambda y: functional.mish(y.add(last, alpha=2)),
+    }
+    found = recorded(lambda: [tail(functional.conv2d(x, w)) for tail in tails.values()])
+    assert found == problems(
+        *(conv(X, [4, 4, 1, 1], rest=f"{rest} all_algos: CONVOLUTION_FWD") for rest in tails)
+    )
     assert [line.rpartition(": ")[2] for line in capsys.readouterr().err.splitlines()[:-1]] == [
-        "the silu that follows it is dropped",
         "the residual addition that follows it is dropped",
-        "the ReLU that follows it is dropped",
+        "the mish that follows it is dropped",
     ]
 
 

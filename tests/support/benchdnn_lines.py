@@ -23,6 +23,18 @@ MEANINGS = {
     f"--dir=BWD_W --cfg=bf16bf16f32 {SMALL}": conv(
         X, W, "", f"{BWD_FILTER} output {{ data_type: DATA_FLOAT }}", "data_type: DATA_BFLOAT16"
     ),
+    f"--attr-post-ops=add:f32:per_tensor:axb+gelu_tanh {SMALL}": conv(
+        X, W, rest="bias: true residual { format: TENSOR_NHWC } activation: GELU gelu_tanh: true"
+    ),
+    f"--attr-post-ops=relu:0.5+sum {SMALL}": conv(
+        X,
+        W,
+        rest="bias: true activation: LEAKY_RELU activation_slope: 0.5"
+        " residual {} residual_last: true",
+    ),
+    f"--attr-post-ops=hardswish:0.166667:0.5 {SMALL}": conv(
+        X, W, rest="bias: true activation: HARD_SWISH"
+    ),
     f"--dt=f16 --reset --attr-post-ops=sum:0.5+relu {SMALL}": conv(
         X, W, rest="bias: true beta: 0.5 activation: RELU"
     ),

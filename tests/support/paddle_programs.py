@@ -12,6 +12,10 @@ from paddle.nn import functional
 import nvlibs_test.schema.nvlibs_test_paddle_pb2  # noqa: F401
 
 
+def hard_swish(x):
+    return x * functional.relu6(x + 3) / 6
+
+
 class Network(nn.Layer):
     def __init__(self):
         super().__init__()
@@ -26,6 +30,7 @@ class Network(nn.Layer):
             nn.Conv2D(8, 5, 1, bias_attr=False), nn.BatchNorm2D(5), nn.ReLU()
         )
         self.residual = nn.Conv2D(8, 8, 1)
+        self.hard, self.leaky = nn.Conv2D(8, 6, 1), nn.Conv2D(8, 7, 1)
 
     def forward(self, x):
         x = self.stem(x)
@@ -41,6 +46,8 @@ class Network(nn.Layer):
             functional.adaptive_max_pool2d(x, (2, 4)),
             self.normed(x),
             functional.silu(self.residual(x) + x),
+            functional.leaky_relu(self.leaky(x), 0.25),
+            hard_swish(self.hard(x)),
         ]
 
 
