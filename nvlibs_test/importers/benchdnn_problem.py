@@ -231,7 +231,7 @@ def _post_op(text: str, y: Tensor) -> Step | None:
     if not (match := _ELTWISE.fullmatch(text)):
         return None
     name, alpha, beta = match[1], float(match[2] or 0), float(match[3] or 0)
-    functions = {
+    functions: dict[str, pointwise.Function] = {
         **dict.fromkeys(("clip", "clip_v2"), pointwise.clip(alpha, beta)),
         "gelu_erf": pointwise.gelu(by_tanh=False),
         "gelu_tanh": pointwise.gelu(by_tanh=True),

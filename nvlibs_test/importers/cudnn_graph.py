@@ -24,7 +24,7 @@ _CONVOLUTIONS: dict[str, Direction] = {
 }
 LAYERS = (*_CONVOLUTIONS, _KIND("RESAMPLE_FWD"), _KIND("RESAMPLE_BWD"))
 GRAPH = "CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR"
-_FUNCTIONS = {
+_FUNCTIONS: dict[str, pointwise.Function] = {
     "GELU_APPROX_TANH_FWD": pointwise.gelu(by_tanh=True),
     "GELU_FWD": pointwise.gelu(by_tanh=False),
     "SIGMOID_FWD": pointwise.SIGMOID,

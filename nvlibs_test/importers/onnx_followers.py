@@ -128,7 +128,7 @@ def _function(graph: Graph, node: Node) -> pointwise.Function | None:
         return pointwise.leaky_relu(_number(graph, name_at(node.input, 1)))
     if node.op_type == "FastGelu" and name_at(node.input, 1):  # It adds a bias of its own.
         return None
-    functions = {
+    functions: dict[str, pointwise.Function] = {
         "Erf": pointwise.ERF,
         "FastGelu": pointwise.gelu(by_tanh=True),
         "Gelu": pointwise.gelu(by_tanh=attribute(node, "approximate", b"none") == b"tanh"),

@@ -124,7 +124,7 @@ def _function(name: str, arguments: Arguments) -> pointwise.Function | None:
         return float(value) if isinstance(value, int | float) else math.nan
 
     clip = pointwise.clip(number(-math.inf, "min", "min_val"), number(math.inf, "max", "max_val"))
-    functions = {
+    functions: dict[str, pointwise.Function] = {
         **dict.fromkeys(("clamp", "clamp_max", "clamp_min", "hardtanh"), clip),
         "erf": pointwise.ERF,
         "gelu": pointwise.gelu(by_tanh=arguments.get("approximate") == "tanh"),

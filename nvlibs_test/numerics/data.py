@@ -125,17 +125,6 @@ class Negated:
 
 
 @dataclass(frozen=True)
-class Scaled:
-    """The draws of `plain` times `factor`."""
-
-    plain: Distribution
-    factor: float
-
-    def draw(self, rng: np.random.Generator, count: int, dtype: DType) -> Array:
-        return self.plain.draw(rng, count, dtype).astype(np.float64) * self.factor
-
-
-@dataclass(frozen=True)
 class Sprinkled:
     """The draws of `plain`, with about a share `density` of them replaced by `values` in turn."""
 

@@ -80,7 +80,7 @@ def finest_step(p: FusedConvProblem) -> float:
 def _own_errors(p: FusedConvProblem) -> tuple[float, float]:
     """The error from the activation on: an absolute part, and a share of the magnitude."""
     function, stored = p.activation_function, _stored(p)
-    last_sum = stored.unit if p.residual_last else 0.0
+    last_sum = 2 * stored.unit if p.residual_last else 0.0
     underflow = _ROUNDED_STEPS * stored.tiny
     if function.saturates:
         return function_error(p) + last_sum + underflow, last_sum

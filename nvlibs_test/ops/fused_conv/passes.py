@@ -11,8 +11,9 @@ from typing import cast
 from nvlibs_test.core.arrays import Array, convert
 from nvlibs_test.core.element_types import DOUBLE
 from nvlibs_test.numerics.bounds import DerivedBound
-from nvlibs_test.numerics.data import Distribution, Negated, Scaled, SmallIntegers
+from nvlibs_test.numerics.data import Distribution, Negated, SmallIntegers
 from nvlibs_test.numerics.passes import Block, Criteria, Pass
+from nvlibs_test.numerics.special import Scaled
 from nvlibs_test.ops.conv import passes as conv
 from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.ops.fused_conv import bounds

@@ -161,6 +161,22 @@ def test_a_kernel_is_offered_them_only_on_request(fields, name):
     assert (row.outcome, name in row.reason, p.is_bias_only) == ("unsupported", True, False)
 
 
+@pytest.mark.parametrize(
+    "fields",
+    [
+        "non_finite: INFINITIES_AND_NAN residual {} activation: RELU",
+        "non_finite: INFINITIES residual { offset: 1 } activation: RELU6 residual_last: true",
+        "special_data: ZERO_SLICES activation: SIGMOID residual_is_input: true",
+        "input { dimension: [0, 16, 6, 7] } activation: GELU residual {}",
+        "input { data_type: DATA_FP8_E4M3 } activation: TANH residual {} residual_last: true",
+        "input { data_type: DATA_FP8_E5M2 } output { data_type: DATA_HALF } activation: SILU",
+    ],
+)
+def test_with_the_other_features_of_a_case(fields):
+    (p,) = (item.problem for item in items(LAYER, f"test {{ {fields} }}")[1:])
+    assert {(row.outcome, row.reason) for row in check(NumpyBackend(), p)} == {("passed", "")}
+
+
 def test_a_test_config_replaces_the_activation_with_its_parameters_and_the_residual():
     base = f"{LAYER} activation: LEAKY_RELU activation_slope: 0.2 residual {{}}"
     tests = "test { activation: GELU residual_is_input: true } test { residual_is_input: false }"
@@ -172,6 +188,7 @@ def test_a_test_config_replaces_the_activation_with_its_parameters_and_the_resid
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
+        ("activation: SILU non_finite: INFINITIES", "non_finite cannot be combined"),
         ("activation_slope: 0.1", "activation_slope is for LEAKY_RELU only"),
         ("activation: LEAKY_RELU activation_slope: nan", "must be a finite float"),
         ("activation: SILU gelu_tanh: true", "gelu_tanh is for GELU only"),
