@@ -11,6 +11,12 @@ class Activation(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     NO_ACTIVATION: _ClassVar[Activation]
     RELU: _ClassVar[Activation]
     RELU6: _ClassVar[Activation]
+    LEAKY_RELU: _ClassVar[Activation]
+    SIGMOID: _ClassVar[Activation]
+    TANH: _ClassVar[Activation]
+    GELU: _ClassVar[Activation]
+    SILU: _ClassVar[Activation]
+    HARD_SWISH: _ClassVar[Activation]
 
 class PoolingMode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -119,6 +125,12 @@ class ConvolutionBwdFilterAlgo(int, metaclass=_enum_type_wrapper.EnumTypeWrapper
 NO_ACTIVATION: Activation
 RELU: Activation
 RELU6: Activation
+LEAKY_RELU: Activation
+SIGMOID: Activation
+TANH: Activation
+GELU: Activation
+SILU: Activation
+HARD_SWISH: Activation
 POOLING_MAX: PoolingMode
 POOLING_AVERAGE_COUNT_INCLUDE_PADDING: PoolingMode
 POOLING_AVERAGE_COUNT_EXCLUDE_PADDING: PoolingMode
@@ -236,7 +248,7 @@ class Sweep(_message.Message):
     def __init__(self, data_type: _Optional[_Iterable[_Union[DataType, str]]] = ..., format: _Optional[_Iterable[_Union[TensorFormat, str]]] = ..., math_type: _Optional[_Iterable[_Union[MathType, str]]] = ..., batch: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ConvolutionConfig(_message.Message):
-    __slots__ = ("input", "filter", "convolution", "output", "one_minus_alpha", "beta", "fwd_algo", "bwd_data_algo", "bwd_filter_algo", "all_algos", "find_algo", "workspace_limit", "label", "tolerance", "bias", "activation", "quantization", "non_finite", "special_data", "may_saturate")
+    __slots__ = ("input", "filter", "convolution", "output", "one_minus_alpha", "beta", "fwd_algo", "bwd_data_algo", "bwd_filter_algo", "all_algos", "find_algo", "workspace_limit", "label", "tolerance", "bias", "activation", "quantization", "activation_slope", "gelu_tanh", "residual", "residual_is_input", "residual_last", "non_finite", "special_data", "may_saturate")
     INPUT_FIELD_NUMBER: _ClassVar[int]
     FILTER_FIELD_NUMBER: _ClassVar[int]
     CONVOLUTION_FIELD_NUMBER: _ClassVar[int]
@@ -254,6 +266,11 @@ class ConvolutionConfig(_message.Message):
     BIAS_FIELD_NUMBER: _ClassVar[int]
     ACTIVATION_FIELD_NUMBER: _ClassVar[int]
     QUANTIZATION_FIELD_NUMBER: _ClassVar[int]
+    ACTIVATION_SLOPE_FIELD_NUMBER: _ClassVar[int]
+    GELU_TANH_FIELD_NUMBER: _ClassVar[int]
+    RESIDUAL_FIELD_NUMBER: _ClassVar[int]
+    RESIDUAL_IS_INPUT_FIELD_NUMBER: _ClassVar[int]
+    RESIDUAL_LAST_FIELD_NUMBER: _ClassVar[int]
     NON_FINITE_FIELD_NUMBER: _ClassVar[int]
     SPECIAL_DATA_FIELD_NUMBER: _ClassVar[int]
     MAY_SATURATE_FIELD_NUMBER: _ClassVar[int]
@@ -274,10 +291,15 @@ class ConvolutionConfig(_message.Message):
     bias: bool
     activation: Activation
     quantization: Quantization
+    activation_slope: float
+    gelu_tanh: bool
+    residual: TensorDescriptor
+    residual_is_input: bool
+    residual_last: bool
     non_finite: NonFinite
     special_data: SpecialData
     may_saturate: bool
-    def __init__(self, input: _Optional[_Union[TensorDescriptor, _Mapping]] = ..., filter: _Optional[_Union[FilterDescriptor, _Mapping]] = ..., convolution: _Optional[_Union[ConvolutionDescriptor, _Mapping]] = ..., output: _Optional[_Union[TensorDescriptor, _Mapping]] = ..., one_minus_alpha: _Optional[float] = ..., beta: _Optional[float] = ..., fwd_algo: _Optional[_Union[ConvolutionFwdAlgo, str]] = ..., bwd_data_algo: _Optional[_Union[ConvolutionBwdDataAlgo, str]] = ..., bwd_filter_algo: _Optional[_Union[ConvolutionBwdFilterAlgo, str]] = ..., all_algos: _Optional[_Union[ConvolutionDirection, str]] = ..., find_algo: _Optional[_Union[ConvolutionDirection, str]] = ..., workspace_limit: _Optional[int] = ..., label: _Optional[str] = ..., tolerance: _Optional[float] = ..., bias: bool = ..., activation: _Optional[_Union[Activation, str]] = ..., quantization: _Optional[_Union[Quantization, _Mapping]] = ..., non_finite: _Optional[_Union[NonFinite, str]] = ..., special_data: _Optional[_Union[SpecialData, str]] = ..., may_saturate: bool = ...) -> None: ...
+    def __init__(self, input: _Optional[_Union[TensorDescriptor, _Mapping]] = ..., filter: _Optional[_Union[FilterDescriptor, _Mapping]] = ..., convolution: _Optional[_Union[ConvolutionDescriptor, _Mapping]] = ..., output: _Optional[_Union[TensorDescriptor, _Mapping]] = ..., one_minus_alpha: _Optional[float] = ..., beta: _Optional[float] = ..., fwd_algo: _Optional[_Union[ConvolutionFwdAlgo, str]] = ..., bwd_data_algo: _Optional[_Union[ConvolutionBwdDataAlgo, str]] = ..., bwd_filter_algo: _Optional[_Union[ConvolutionBwdFilterAlgo, str]] = ..., all_algos: _Optional[_Union[ConvolutionDirection, str]] = ..., find_algo: _Optional[_Union[ConvolutionDirection, str]] = ..., workspace_limit: _Optional[int] = ..., label: _Optional[str] = ..., tolerance: _Optional[float] = ..., bias: bool = ..., activation: _Optional[_Union[Activation, str]] = ..., quantization: _Optional[_Union[Quantization, _Mapping]] = ..., activation_slope: _Optional[float] = ..., gelu_tanh: bool = ..., residual: _Optional[_Union[TensorDescriptor, _Mapping]] = ..., residual_is_input: bool = ..., residual_last: bool = ..., non_finite: _Optional[_Union[NonFinite, str]] = ..., special_data: _Optional[_Union[SpecialData, str]] = ..., may_saturate: bool = ...) -> None: ...
 
 class Quantization(_message.Message):
     __slots__ = ("input_scale", "input_zero_point", "filter_scale", "filter_zero_point", "output_scale", "output_zero_point")
@@ -290,10 +312,10 @@ class Quantization(_message.Message):
     input_scale: float
     input_zero_point: int
     filter_scale: _containers.RepeatedScalarFieldContainer[float]
-    filter_zero_point: int
+    filter_zero_point: _containers.RepeatedScalarFieldContainer[int]
     output_scale: float
     output_zero_point: int
-    def __init__(self, input_scale: _Optional[float] = ..., input_zero_point: _Optional[int] = ..., filter_scale: _Optional[_Iterable[float]] = ..., filter_zero_point: _Optional[int] = ..., output_scale: _Optional[float] = ..., output_zero_point: _Optional[int] = ...) -> None: ...
+    def __init__(self, input_scale: _Optional[float] = ..., input_zero_point: _Optional[int] = ..., filter_scale: _Optional[_Iterable[float]] = ..., filter_zero_point: _Optional[_Iterable[int]] = ..., output_scale: _Optional[float] = ..., output_zero_point: _Optional[int] = ...) -> None: ...
 
 class PoolingTest(_message.Message):
     __slots__ = ("reference", "test", "values_lower_bound", "values_upper_bound", "sweep")
