@@ -10,6 +10,7 @@ import functools
 import numpy as np
 
 from nvlibs_test.checks.memory import Memory, tensor_view
+from nvlibs_test.checks.pages import GuardedPages, Placement
 from nvlibs_test.core.arrays import (
     ALIGNMENT,
     Array,
@@ -22,6 +23,7 @@ from nvlibs_test.core.arrays import (
 from nvlibs_test.core.element_types import (
     ELEMENT_TYPES,
     HALF,
+    UINT8,
     DType,
     is_integer,
 )
@@ -40,7 +42,8 @@ class TensorBuffer:
     """A tensor in the kernel's `memory`, and what it held at first in the `judge`'s memory.
 
     `array` is the tensor as it is stored. `original` is indexed N, C, spatial in every layout.
-    Without a `distribution` it gives only the shape.
+    Without a `distribution` it gives only the shape. With a `placement`, the buffer lies in
+    `pages`, whose guards the processor watches.
     """
 
     def __init__(
@@ -54,19 +57,24 @@ class TensorBuffer:
         memory: Memory,
         judge: Memory,
         poison: float | None = None,
+        placement: Placement | None = None,
     ) -> None:
         self._vectors = tensor.layout == "NCHW_VECT_C"
+        skipped = (
+            placement.misalignment(tensor, not is_result) if placement else tensor.misalignment
+        )
         shape, tensor = tensor.shape, tensor.stored
+        self._is_result = is_result
         self._name, self._tensor, self._memory, self._judge = name, tensor, memory, judge
         step = max(s for s, size in zip((1, *tensor.strides), (2, *tensor.shape)) if size > 1)
         guard = _aligned(min(max(step * tensor.dtype.itemsize, _MIN_GUARD), _MAX_GUARD))
-        self._start = guard + tensor.misalignment
+        self._start = guard + skipped
         self._stop = self._start + tensor.nbytes
 
         image = np.empty(_aligned(self._stop) + guard, np.uint8)
         gapped = tensor.span > tensor.size
-        self._guarded = [slice(None)] if gapped else [slice(self._start), slice(self._stop, None)]
-        for zone in (image[span] for span in self._guarded):
+        guarded = [slice(None)] if gapped else [slice(self._start), slice(self._stop, None)]
+        for zone in (image[span] for span in guarded):
             if is_result or is_integer(tensor.dtype):
                 _fill_with_canaries(zone, tensor.dtype)
             elif poison is None:
@@ -82,7 +90,11 @@ class TensorBuffer:
             fill(view, distribution, rng)
 
         self._image = judge.xp.asarray(image)
-        self._live = memory.allocate(image.size)
+        self.pages: GuardedPages | None = None
+        if placement:
+            inner = slice(self._start, self._stop)
+            self.pages = GuardedPages(name, image.size, inner, placement, not is_result)
+        self._live = self.pages.array if self.pages else memory.allocate(image.size)
         as_drawn = self._image is image and not self._vectors
         self.original = view if as_drawn else self._values(self._image)
         self.array = self._view(self._live)
@@ -90,20 +102,31 @@ class TensorBuffer:
             self.restore()
 
     def restore(self) -> None:
-        if not self._blank:
-            self._memory.write(self._live, self._image)
+        if self._is_read_only:
             return
-        for span in self._guarded:
+        whole = self._reachable()
+        spans = [whole]
+        if self._blank and self._tensor.span == self._tensor.size:
+            spans = [slice(whole.start, self._start), slice(self._stop, whole.stop)]
+        for span in spans:
             self._memory.write(self._live[span], self._image[span])
-        bits(self.array).fill(ELEMENT_TYPES[self._tensor.dtype].poison)
+        if self._blank:
+            bits(self.array).fill(ELEMENT_TYPES[self._tensor.dtype].poison)
+        if self.pages:
+            self.pages.close()
 
     def check_unchanged(self) -> None:
         """Checks that an operand is unchanged.
 
         A changed one is restored, so that the next algorithm is not blamed.
         """
+        if self._is_read_only:
+            return
+        self._reachable()
         raw = self._read()
         if _same(raw, self._image):
+            if self.pages:
+                self.pages.close()
             return
         try:
             self._check_guards(raw)
@@ -123,6 +146,15 @@ class TensorBuffer:
         self._check_guards(raw)
         return self._values(raw)
 
+    @property
+    def _is_read_only(self) -> bool:
+        """Whether the processor has kept the kernel from changing any of it."""
+        return not self._is_result and self.pages is not None and self.pages.is_closed
+
+    def _reachable(self) -> slice:
+        """The bytes that a kernel may have changed. Any pages among them are opened."""
+        return self.pages.reachable() if self.pages else slice(0, self._image.size)
+
     def _read(self) -> Array:
         return self._live if self._judge is self._memory else to_host(self._live)
 
@@ -134,32 +166,54 @@ class TensorBuffer:
 
     def _check_guards(self, raw: Array) -> None:
         start, stop, image, dtype = self._start, self._stop, self._image, self._tensor.dtype
-        _check_zone(raw[:start], image[:start], dtype, "before", self._name)
-        _check_zone(raw[stop:], image[stop:], dtype, "after", self._name)
+        whole = self._reachable()
+        for side, zone in (
+            ("before", slice(whole.start, start)),
+            ("after", slice(stop, whole.stop)),
+        ):
+            _check_zone(raw[zone], image[zone], dtype, side, self._name)
         if self._tensor.span > self._tensor.size:
-            gaps = raw.copy()
-            bits(self._view(gaps))[...] = bits(self.original)
-            _check_zone(gaps[start:stop], image[start:stop], dtype, "in the gaps of", self._name)
+            gaps = raw[start:stop].copy()
+            bits(tensor_view(gaps, 0, self._tensor))[...] = bits(self.original)
+            _check_zone(gaps, image[start:stop], dtype, "in the gaps of", self._name)
 
 
 class Workspace:
     """Scratch bytes that start as NaN in every type."""
 
-    def __init__(self, nbytes: int, memory: Memory) -> None:
-        guard = _WORKSPACE_GUARD if nbytes else 0
-        raw = memory.allocate(guard + nbytes + guard)
-        self.array = raw[guard : guard + nbytes]
-        self._guards = {"before": raw[:guard], "after": raw[guard + nbytes :]} if nbytes else {}
-        if nbytes:
-            self.array.fill(_NAN_BYTE)
-        # The pattern is of small halves, which also read as small floats and doubles.
-        self._canaries = _canaries(HALF)[:guard]
-        for zone in self._guards.values():
-            memory.write(zone, self._canaries)
+    def __init__(self, nbytes: int, memory: Memory, placement: Placement | None = None) -> None:
+        self._memory = memory
+        self.guard = guard = _WORKSPACE_GUARD if nbytes else 0
+        inner, size = slice(guard, guard + nbytes), guard + nbytes + guard
+        self.pages: GuardedPages | None = None
+        if placement and nbytes:
+            self.pages = GuardedPages("the workspace", size, inner, placement, is_operand=False)
+        self.whole = self.pages.array if self.pages else memory.allocate(size)
+        self.array = self.whole[inner]
+
+    def fill(self) -> None:
+        if not self.guard:
+            return
+        self.array.fill(_NAN_BYTE)
+        for zone in (self.whole[: self.guard], self.whole[-self.guard :]):
+            self._memory.write(zone, workspace_canaries())
+        if self.pages:
+            self.pages.close()
 
     def check_guards(self) -> None:
-        for side, zone in self._guards.items():
-            _check_zone(to_host(zone), self._canaries, np.dtype(np.uint8), side, "the workspace")
+        if not self.guard:
+            return
+        whole = self.pages.reachable() if self.pages else slice(0, self.whole.size)
+        before = to_host(self.whole[whole.start : self.guard])
+        after = to_host(self.whole[self.whole.size - self.guard : whole.stop])
+        canaries = workspace_canaries()
+        _check_zone(before, canaries[whole.start :], UINT8, "before", "the workspace")
+        _check_zone(after, canaries[: after.size], UINT8, "after", "the workspace")
+
+
+def workspace_canaries() -> Array:
+    """The bytes of each guard: small halves, which also read as small floats and doubles."""
+    return _canaries(HALF)
 
 
 def _aligned(nbytes: int) -> int:
@@ -185,7 +239,9 @@ def _same(first: Array, second: Array) -> bool:
     """Whether two byte arrays are equal."""
     if first.size <= _WORKSPACE_GUARD and module_of(first) is np:
         return first.tobytes() == second.tobytes()
-    if first.size % 8 == 0:
+    # A device cannot load a word from a misaligned address.
+    on_words = module_of(first) is np or first.data.ptr % 8 == second.data.ptr % 8 == 0
+    if first.size % 8 == 0 and on_words:
         first, second = first.view(np.uint64), second.view(np.uint64)
     parts = (slice(i, i + _COMPARED_AT_ONCE) for i in range(0, first.size, _COMPARED_AT_ONCE))
     return all(bool((first[part] == second[part]).all()) for part in parts)

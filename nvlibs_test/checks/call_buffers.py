@@ -1,9 +1,11 @@
 """All the guarded buffers of one pass, ready for any number of calls."""
 
+import contextlib
 from typing import Any
 
 from nvlibs_test.checks.buffers import TensorBuffer, Workspace
 from nvlibs_test.checks.memory import Memory
+from nvlibs_test.checks.pages import GuardedPages, Placement, watching
 from nvlibs_test.core.arrays import Array
 from nvlibs_test.core.row import CheckFailed
 from nvlibs_test.numerics.compare import ExpectedResult
@@ -16,11 +18,20 @@ class CallBuffers:
     """The tensors lie in the kernel's `memory`. Their first contents, and `expected`, which is
     computed from those, lie in the `judge`'s.
 
-    `reused` says that more than one call will be made.
+    `reused` says that more than one call will be made. With a `placement`, every call has to be
+    made inside `watched`.
     """
 
-    def __init__(self, one: Pass, seed: int, memory: Memory, judge: Memory, reused: bool) -> None:
-        self._problem, self._memory = one.problem, memory
+    def __init__(
+        self,
+        one: Pass,
+        seed: int,
+        memory: Memory,
+        judge: Memory,
+        reused: bool,
+        placement: Placement | None = None,
+    ) -> None:
+        self._problem, self._memory, self._placement = one.problem, memory, placement
         tensors, data = one.problem.tensors, dict(one.data)
         rng = generator(seed, (tensor.shape for tensor in tensors.values()))
         self._buffers = {
@@ -33,6 +44,7 @@ class CallBuffers:
                 memory=memory,
                 judge=judge,
                 poison=one.poison,
+                placement=placement,
             )
             for name, tensor in tensors.items()
         }
@@ -43,13 +55,22 @@ class CallBuffers:
 
     def new_call(self, workspace_bytes: int) -> Any:
         """A call whose result and workspace are freshly poisoned."""
-        self._result.restore()
         self._workspace = None  # Free the last workspace before allocating the next.
-        self._workspace = Workspace(workspace_bytes, self._memory)
+        self._workspace = Workspace(workspace_bytes, self._memory, self._placement)
+        self._reset(self._workspace)
         # New views each time, since a kernel can reshape the ones that it is given.
         arrays = {name: buffer.array.view() for name, buffer in self._buffers.items()}
         make_call = operation_of(self._problem).call_type
         return make_call(self._problem, **arrays, workspace=self._workspace.array)
+
+    def watched(self) -> contextlib.AbstractContextManager[None]:
+        """Lets the kernel go on after it has touched a closed page."""
+        return watching(self._pages()) if self._placement else contextlib.nullcontext()
+
+    def trespass(self) -> CheckFailed | None:
+        """The last call's access to a closed page. A write comes before a read."""
+        found = [pages.trespass for pages in self._pages() if pages.trespass]
+        return min(found, key=lambda t: t.fields["check"] == "stray_read", default=None)
 
     def restore_result(self) -> None:
         """Readies the last call to be made again, with its workspace as it was left."""
@@ -74,3 +95,11 @@ class CallBuffers:
         """Restores the operands after a call that did not finish."""
         for operand in self._operands:
             operand.restore()
+
+    def _reset(self, workspace: Workspace) -> None:
+        self._result.restore()
+        workspace.fill()
+
+    def _pages(self) -> list[GuardedPages]:
+        holders = (*self._buffers.values(), self._workspace)
+        return [holder.pages for holder in holders if holder and holder.pages]

@@ -7,11 +7,13 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeAlias
 
 from nvlibs_test.backends.registry import backend_for, explained
+from nvlibs_test.checks import page_faults
 from nvlibs_test.checks.call_buffers import CallBuffers
 from nvlibs_test.checks.device_proof import prove_reference
 from nvlibs_test.checks.errors import explain_error, own_code
 from nvlibs_test.checks.judgement import Judgement
 from nvlibs_test.checks.memory import HOST, Memory, keep_freed_memory, memory_for
+from nvlibs_test.checks.pages import Placement, Side
 from nvlibs_test.checks.room import excuse_lack_of_memory, require_room
 from nvlibs_test.checks.rows import finished_row, row_after_error
 from nvlibs_test.checks.selection import offered, selected
@@ -125,6 +127,18 @@ class CheckEngine:
             judge = HOST if tiny or one.special else self.judge
             return CallBuffers(one, self.settings.seed, self.memory, judge, reused)
 
+    def _watched_buffers(self, one: Pass, reused: bool) -> CallBuffers:
+        """As `buffers`, but between closed pages where that is possible."""
+        backend = self.backend
+        # Catching a fault can hang the process, which only a worker's parent recovers from.
+        can_catch = page_faults.SUPPORTED and not self.settings.in_process
+        if not (self.memory is HOST and backend.page_guards and can_catch):
+            return self.buffers(one, reused)
+        flush: Side = "start" if one.name == "rounding" else "end"
+        placement = Placement(flush, backend.alignment, backend.reads_past_end)
+        with own_code():
+            return CallBuffers(one, self.settings.seed, HOST, HOST, reused, placement)
+
     def _prove_reference(self, operation: str) -> None:
         """Runs on an operation's first use, so that nothing is compiled for unused ones."""
         if self.judge is not HOST and operation not in self._proven:
@@ -141,7 +155,9 @@ class CheckEngine:
                     kernel = self.backend.prepare(shared.problem, algorithm)
                 if buffers is None:
                     start = time.perf_counter()
-                    buffers = self.buffers(shared, reused=len(group) * self.settings.repeat > 1)
+                    buffers = self._watched_buffers(
+                        shared, reused=len(group) * self.settings.repeat > 1
+                    )
                     judgement.seconds["data"] += time.perf_counter() - start
                 self._call_and_judge(judgement.pending.pop(0), kernel, buffers, judgement, timeout)
             except Exception as error:
@@ -168,10 +184,11 @@ class CheckEngine:
             with own_code():
                 call = buffers.new_call(algorithm.workspace_bytes)
             start = time.perf_counter()
-            with self.watch(algorithm.name, timeout):
+            with self.watch(algorithm.name, timeout), buffers.watched():
                 kernel(call)
                 self.memory.synchronize()
             del call  # Dropping the call frees its workspace before the next one is allocated.
+            judgement.trespass = judgement.trespass or buffers.trespass()
             returned, reference_before = time.perf_counter(), expected.reference_seconds
             try:
                 with own_code():

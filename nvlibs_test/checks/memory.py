@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from nvlibs_test.core.arrays import ALIGNMENT, Array, module_of
-from nvlibs_test.core.backend import Backend, DeviceLost, Unavailable, check_alignment
+from nvlibs_test.core.backend import Backend, DeviceLost, Unavailable, check_memory_needs
 from nvlibs_test.core.tensor import Tensor
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -94,7 +94,7 @@ def memory_for(backend: Backend, cuda_device: int) -> Memory:
     if name not in ("numpy", "cupy"):
         raise Unavailable(f"its array_module is {name}, but must be numpy or cupy")
     try:
-        check_alignment(backend.alignment)
+        check_memory_needs(backend.alignment, backend.reads_past_end)
     except ValueError as error:
         raise Unavailable(f"its {error}") from None
     return HOST if name == "numpy" else CudaMemory(cuda_device)

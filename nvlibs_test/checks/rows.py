@@ -11,11 +11,13 @@ from nvlibs_test.ops.registry import operation_of
 
 def finished_row(item: Item, judgement: Judgement) -> Row:
     """The row of an algorithm that has no pass left."""
-    irreproducible = judgement.irreproducible
-    if failure := judgement.failure() or irreproducible:
+    irreproducible, trespass = judgement.irreproducible, judgement.trespass
+    if failure := judgement.failure() or irreproducible or trespass:
         outcome, fields = explain_error(failure)
         if irreproducible not in (None, failure):
             fields["reason"] += f"; also, it is {irreproducible}"
+        if trespass not in (None, failure):
+            fields["reason"] += f"; also, {trespass}"
         return _row(item, judgement, outcome, fields)
     if doubt := judgement.doubt():
         return _row(item, judgement, "unsupported", {"reason": doubt})
@@ -29,7 +31,10 @@ def row_after_error(item: Item, judgement: Judgement, error: Exception) -> Row:
     the outcome, and mentions the earlier failure.
     """
     outcome, fields = explain_error(error)
-    if earlier := judgement.mismatch or judgement.gross_error or judgement.irreproducible:
+    earlier = judgement.mismatch or judgement.gross_error or judgement.irreproducible
+    if not earlier and fields.get("check") not in ("stray_write", "operand_changed"):
+        earlier = judgement.trespass  # Those two have described it already.
+    if earlier:
         if outcome == "unsupported":
             return finished_row(item, judgement)
         fields["reason"] += f"; before that, {earlier}"

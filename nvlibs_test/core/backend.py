@@ -20,6 +20,8 @@ Requantization: TypeAlias = Literal[
 ]
 Kernel: TypeAlias = Callable[[Any], object]  # Takes the operation's call, such as a ConvCall.
 
+_MAX_READ_PAST_END = 4096  # The smallest guard.
+
 
 class Unsupported(Exception):
     """The kernel declines this problem. The row is `unsupported`, neither passed nor failed."""
@@ -116,6 +118,11 @@ class Backend:
     #: The bytes that it needs each tensor's address to be a multiple of: a power of two up to 256.
     #: A case whose offsets give less is reported as unsupported.
     alignment: int = ALIGNMENT
+    #: The bytes past an operand's end that it documents reading and discarding. XNNPACK's are 16.
+    reads_past_end: int = 0
+    #: False if it copies each array's whole allocation, guards included, to a device and back.
+    #: No page of that is then made inaccessible.
+    page_guards: bool = True
     #: The convolutions that it takes. It is offered no others, and `fitted` is drawn for it.
     accepts: "Accepts | None" = None
 
@@ -165,8 +172,12 @@ def misaligned(problem: Any, alignment: int) -> str | None:
     return None
 
 
-def check_alignment(alignment: object) -> None:
-    """Raises ValueError unless a back end may declare this alignment."""
+def check_memory_needs(alignment: object, reads_past_end: object) -> None:
+    """Raises ValueError unless a back end may declare these."""
+    if type(reads_past_end) is not int or not 0 <= reads_past_end <= _MAX_READ_PAST_END:
+        raise ValueError(
+            f"reads_past_end is {reads_past_end!r}; state from 0 to {_MAX_READ_PAST_END} bytes"
+        )
     if type(alignment) is not int or alignment < 1 or ALIGNMENT % alignment:
         raise ValueError(f"alignment is {alignment!r}; state a power of two from 1 to {ALIGNMENT}")
 

@@ -35,6 +35,16 @@ def _masked_by_product(name):
     return kernel
 
 
+def _discarded_read(name, offset):
+    """Loads an element outside a tensor, as a vector load does whose extra lanes are masked."""
+    return _then(lambda call: _beyond(getattr(call, name), offset).copy())
+
+
+def _flip_and_restore(call):
+    _flip_in_place(call)
+    _flip_in_place(call)
+
+
 def _clear_span(call):
     span = as_strided(call.result, (call.problem.result.span,), (call.result.itemsize,))
     span[...] = 0
@@ -93,6 +103,26 @@ FAULTS = [
         "the filter is over-read and masked by a product: 5 taps, data gradient",
         lambda f: f.bwd_data and f.W.taps == 5 and f.float,
         _masked_by_product("w"),
+    ),
+    fault(
+        "the input is over-read and the value discarded: a channel tail, float, NHWC",
+        lambda f: f.fwd and f.float and f.nhwc and f.c % 4,
+        _discarded_read("x", 1),
+    ),
+    fault(
+        "the element before the input is read and discarded: padded rows, depthwise",
+        lambda f: f.fwd and f.depthwise and f.nchw and f.W.before > 0,
+        _discarded_read("x", -1),
+    ),
+    fault(
+        "the filter is flipped in place and flipped back: half data gradient",
+        lambda f: f.bwd_data and f.half and f.p.flip,
+        _then(_flip_and_restore),
+    ),
+    fault(
+        "a sum is added past the end of the output gradient: strided filter gradient",
+        lambda f: f.bwd_filter and f.float and f.strided,
+        _then(lambda call: _beyond(call.y, 1).__iadd__(1)),
     ),
     fault(
         "the result is cleared with its gaps: strided data gradient",

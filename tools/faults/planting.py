@@ -35,7 +35,7 @@ class Planted(Backend):
 
     def __init__(self, fault, active=True):
         self.operations = (fault.operation,)
-        self.extensions = ("filter_strides", *fault.extensions)
+        self.extensions = fault.extensions
         self._fault, self._active = fault, active
 
     def algorithms(self, problem):

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from nvlibs_test.core.tensor import packed_strides
+from nvlibs_test.ops.conv.problem import FILTER_STRIDES
 from tools.faults.conv import fault, honest
 
 
@@ -33,6 +34,10 @@ def _offset_fault(name, when, tensor, vector_bytes):
     return fault(name, applies, _rounded_down(tensor, vector_bytes))
 
 
+def _strides_fault(name, when):
+    return dataclasses.replace(fault(name, when, _packed_filter), extensions=(FILTER_STRIDES,))
+
+
 FAULTS = [
     _offset_fault(
         "the 1x1 path checks the alignment of x and y, but not of the filter",
@@ -52,16 +57,14 @@ FAULTS = [
         "x",
         64,
     ),
-    fault(
+    _strides_fault(
         "a filter that is a slice of the channels is taken to be packed",
         lambda f: f.fwd and f.dense and f.p.w.span > f.p.w.size,
-        _packed_filter,
     ),
-    fault(
+    _strides_fault(
         "a filter gradient with no gaps is stored in the input's layout: depthwise",
         lambda f: (
             f.bwd_filter and f.depthwise and f.p.w.layout == "strided" and f.p.w.span == f.p.w.size
         ),
-        _packed_filter,
     ),
 ]

@@ -36,6 +36,7 @@ class OpenclBackend(AdapterBackend):
     """`target` picks the default tile; `device` is part of a device's or a platform's name."""
 
     alignment = 1
+    page_guards = False  # The guards go to the device and back with each array.
 
     source = files(__package__).joinpath("depthwise.cl").read_text()
 

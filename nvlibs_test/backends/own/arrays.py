@@ -12,6 +12,8 @@ from nvlibs_test.core.backend import KernelError, Unavailable
 class PlainArrays:
     """NumPy's or CuPy's, which the function gets as they are."""
 
+    copies = False  # Whether the function gets a copy of each whole buffer.
+
     def __init__(self, module: str) -> None:
         self.module = module  # That of our own buffers.
         self._xp = importlib.import_module(module)
@@ -81,10 +83,11 @@ def _surroundings(array: Array) -> tuple[Array, int]:
 
     They start at an aligned address, so that a copy on a GPU keeps the array's alignment.
     """
-    owner = array
-    while getattr(owner, "base", None) is not None:
-        owner = owner.base
-    if not (isinstance(owner, np.ndarray) and owner.flags.forc):
+    owner = link = array
+    while (link := getattr(link, "base", None)) is not None:
+        if isinstance(link, np.ndarray):
+            owner = link
+    if not owner.flags.forc:
         raise TypeError("the array lies in memory that NumPy did not allocate")
     memory = owner.ravel("K").view(np.uint8)
     memory = memory[-memory.ctypes.data % ALIGNMENT :]

@@ -32,7 +32,7 @@ class DeclaredBackend(Backend):
     def __init__(self, declaration: Declaration, cuda_device: int = 0) -> None:
         self._declared, self._signature = declaration, declaration.signature
         self.accepts = declaration.accepts
-        self.alignment = declaration.alignment
+        self.alignment, self.reads_past_end = declaration.alignment, declaration.reads_past_end
         self._arrays: PlainArrays
         if declaration.arrays == "torch":
             device = declaration.device
@@ -41,6 +41,10 @@ class DeclaredBackend(Backend):
             self._arrays = PlainArrays(declaration.arrays)
         self.array_module = self._arrays.module
         self._xp = importlib.import_module(self._arrays.module)
+
+    @property
+    def page_guards(self) -> bool:  # type: ignore[override]
+        return not self._arrays.copies
 
     def environment(self) -> dict[str, Any]:
         return self._arrays.environment()

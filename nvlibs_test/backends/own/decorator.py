@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeVar, overload
 
 from nvlibs_test.backends.own.signature import Signature
 from nvlibs_test.core.arrays import ALIGNMENT
-from nvlibs_test.core.backend import Numerics, check_alignment
+from nvlibs_test.core.backend import Numerics, check_memory_needs
 from nvlibs_test.core.element_types import FORMATS
 from nvlibs_test.core.errors import near_miss
 from nvlibs_test.ops.accepts import MATH_TYPES, Accepts
@@ -35,6 +35,7 @@ class Declaration:
     numerics: Numerics
     gradients: Function | None  # None if there are none, or if autograd gives them.
     alignment: int
+    reads_past_end: int
 
 
 def declaration_of(candidate: Function) -> Declaration | None:
@@ -62,6 +63,7 @@ def kernel(
     numerics: Numerics = ...,
     gradients: bool | Function = ...,
     alignment: int = ...,
+    reads_past_end: int = ...,
 ) -> Callable[[Callable[Parameters, Returned]], Callable[Parameters, Returned]]: ...
 
 
@@ -78,6 +80,7 @@ def kernel(
     numerics: Numerics = Numerics(),  # noqa: B008 (it is frozen)
     gradients: bool | Function = False,
     alignment: int = ALIGNMENT,
+    reads_past_end: int = 0,
 ) -> Function:
     """Declares what a convolution kernel takes. The function can still be called as before.
 
@@ -85,7 +88,7 @@ def kernel(
     `out` that it has. Raises ValueError for a bad argument. docs/own-kernel.md is the guide.
     """
     _check_arguments(arrays, device, numerics, gradients)
-    check_alignment(alignment)
+    check_memory_needs(alignment, reads_past_end)
 
     def decorate(function: Function) -> Function:
         signature = Signature.of(function)
@@ -108,7 +111,15 @@ def kernel(
 
         backward = gradients if callable(gradients) else None
         declaration = Declaration(
-            function, signature, accepts, arrays, device, numerics, backward, alignment
+            function,
+            signature,
+            accepts,
+            arrays,
+            device,
+            numerics,
+            backward,
+            alignment,
+            reads_past_end,
         )
         setattr(decorated, _DECLARATION, declaration)
         return decorated
