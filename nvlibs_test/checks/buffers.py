@@ -6,6 +6,7 @@ Integers have no NaN, so all their guards hold random bytes.
 """
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -29,7 +30,6 @@ from nvlibs_test.core.element_types import (
 )
 from nvlibs_test.core.row import CheckFailed
 from nvlibs_test.core.tensor import Tensor
-from nvlibs_test.numerics.data import Distribution, fill
 
 _NAN_BYTE = 0xFF  # Memory filled with this byte reads as NaN in every floating-point type.
 # A guard spans one step along the outermost axis, within these bounds in bytes.
@@ -42,20 +42,23 @@ class TensorBuffer:
     """A tensor in the kernel's `memory`, and what it held at first in the `judge`'s memory.
 
     `array` is the tensor as it is stored. `original` is indexed N, C, spatial in every layout.
-    Without a `distribution` it gives only the shape. With a `placement`, the buffer lies in
-    `pages`, whose guards the processor watches.
+    `fill` gives such an array its data, and without that `original` gives only the shape.
+    `drawn_in` is the memory of the array that `fill` gets.
+
+    The kernel's copy exists after `allocate` or `occupy`. With a `placement` it lies in `pages`,
+    whose guards the processor watches.
     """
 
     def __init__(
         self,
         name: str,
         tensor: Tensor,
-        distribution: Distribution | None,
-        rng: np.random.Generator,
+        fill: Callable[[Array], None] | None,
         *,
         is_result: bool,
         memory: Memory,
         judge: Memory,
+        drawn_in: Memory,
         poison: float | None = None,
         placement: Placement | None = None,
     ) -> None:
@@ -64,42 +67,55 @@ class TensorBuffer:
             placement.misalignment(tensor, not is_result) if placement else tensor.misalignment
         )
         shape, tensor = tensor.shape, tensor.stored
-        self._is_result = is_result
+        self._is_result, self._placement = is_result, placement
         self._name, self._tensor, self._memory, self._judge = name, tensor, memory, judge
         step = max(s for s, size in zip((1, *tensor.strides), (2, *tensor.shape)) if size > 1)
         guard = _aligned(min(max(step * tensor.dtype.itemsize, _MIN_GUARD), _MAX_GUARD))
         self._start = guard + skipped
         self._stop = self._start + tensor.nbytes
 
-        image = np.empty(_aligned(self._stop) + guard, np.uint8)
+        image = drawn_in.xp.empty(_aligned(self._stop) + guard, np.uint8)
         gapped = tensor.span > tensor.size
         guarded = [slice(None)] if gapped else [slice(self._start), slice(self._stop, None)]
         for zone in (image[span] for span in guarded):
             if is_result or is_integer(tensor.dtype):
                 _fill_with_canaries(zone, tensor.dtype)
             elif poison is None:
-                zone[...] = _NAN_BYTE
+                zone.fill(_NAN_BYTE)
             else:
-                zone.view(tensor.dtype)[...] = poison
+                word = bits(np.array([poison], tensor.dtype))
+                zone.view(word.dtype).fill(word[0])
         view = self._view(image)
-        self._blank = distribution is None  # `restore` then fills the kernel's copy with poison.
-        if distribution is not None and self._vectors:
-            fill(plain := np.empty(shape, tensor.dtype), distribution, rng)
+        self._blank = fill is None  # `restore` then fills the kernel's copy with poison.
+        if fill and self._vectors:
+            fill(plain := drawn_in.xp.empty(shape, tensor.dtype))
             view[...] = to_vectors(plain)
-        elif distribution is not None:
-            fill(view, distribution, rng)
+        elif fill:
+            fill(view)
 
         self._image = judge.xp.asarray(image)
         self.pages: GuardedPages | None = None
-        if placement:
-            inner = slice(self._start, self._stop)
-            self.pages = GuardedPages(name, image.size, inner, placement, not is_result)
-        self._live = self.pages.array if self.pages else memory.allocate(image.size)
         as_drawn = self._image is image and not self._vectors
         self.original = view if as_drawn else self._values(self._image)
-        self.array = self._view(self._live)
-        if not is_result:
+
+    def allocate(self) -> None:
+        """Makes the kernel's copy. That of a result is filled by `restore`."""
+        size, inner = self._image.size, slice(self._start, self._stop)
+        if self._placement:
+            self.pages = GuardedPages(self._name, size, inner, self._placement, not self._is_result)
+        self.occupy(self.pages.array if self.pages else self._memory.allocate(size))
+        if not self._is_result:
             self.restore()
+
+    def first_bytes(self) -> Array:
+        """All that the kernel's copy holds before a call, guards included."""
+        if self._blank:
+            bits(self._view(self._image)).fill(ELEMENT_TYPES[self._tensor.dtype].poison)
+        return self._image
+
+    def occupy(self, live: Array) -> None:
+        """Takes these bytes, which the caller fills, for the kernel's copy."""
+        self._live, self.array = live, self._view(live)
 
     def restore(self) -> None:
         if self._is_read_only:
@@ -140,9 +156,12 @@ class TensorBuffer:
         finally:
             self.restore()
 
-    def collect(self) -> Array:
-        """Checks the guards around the result, and returns the result in the judge's memory."""
-        raw = self._read()
+    def collect(self, raw: Array | None = None) -> Array:
+        """Checks the guards around the result, and returns the result in the judge's memory.
+
+        `raw` is the kernel's copy, if the caller has brought it there already.
+        """
+        raw = self._read() if raw is None else raw
         self._check_guards(raw)
         return self._values(raw)
 
@@ -230,9 +249,11 @@ def _canaries(dtype: DType) -> Array:
 
 
 def _fill_with_canaries(zone: Array, dtype: DType) -> None:
-    pattern = _canaries(dtype)
-    for start in range(0, zone.size, pattern.size):
-        zone[start : start + pattern.size] = pattern[: zone.size - start]
+    pattern = module_of(zone).asarray(_canaries(dtype))
+    whole = zone.size - zone.size % pattern.size
+    if whole:
+        zone[:whole].reshape(-1, pattern.size)[...] = pattern
+    zone[whole:] = pattern[: zone.size - whole]
 
 
 def _same(first: Array, second: Array) -> bool:
@@ -243,8 +264,11 @@ def _same(first: Array, second: Array) -> bool:
     on_words = module_of(first) is np or first.data.ptr % 8 == second.data.ptr % 8 == 0
     if first.size % 8 == 0 and on_words:
         first, second = first.view(np.uint64), second.view(np.uint64)
-    parts = (slice(i, i + _COMPARED_AT_ONCE) for i in range(0, first.size, _COMPARED_AT_ONCE))
-    return all(bool((first[part] == second[part]).all()) for part in parts)
+    same = True
+    for start in range(0, first.size, _COMPARED_AT_ONCE):
+        part = slice(start, start + _COMPARED_AT_ONCE)
+        same = (first[part] == second[part]).all() & same
+    return bool(same)  # Only this waits for a device.
 
 
 def _check_zone(found: Array, wanted: Array, dtype: DType, side: str, owner: str) -> None:

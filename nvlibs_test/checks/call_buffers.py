@@ -1,15 +1,18 @@
 """All the guarded buffers of one pass, ready for any number of calls."""
 
 import contextlib
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from nvlibs_test.checks.buffers import TensorBuffer, Workspace
-from nvlibs_test.checks.memory import Memory
+from nvlibs_test.checks.memory import HOST, Memory
 from nvlibs_test.checks.pages import GuardedPages, Placement, watching
 from nvlibs_test.core.arrays import Array
 from nvlibs_test.core.row import CheckFailed
 from nvlibs_test.numerics.compare import ExpectedResult
-from nvlibs_test.numerics.data import generator
+from nvlibs_test.numerics.data import fill, generator
+from nvlibs_test.numerics.large_data import fill_by_index, is_elementwise, is_large
 from nvlibs_test.numerics.passes import Pass
 from nvlibs_test.ops.registry import operation_of
 
@@ -33,21 +36,29 @@ class CallBuffers:
     ) -> None:
         self._problem, self._memory, self._placement = one.problem, memory, placement
         tensors, data = one.problem.tensors, dict(one.data)
-        rng = generator(seed, (tensor.shape for tensor in tensors.values()))
-        self._buffers = {
-            name: TensorBuffer(
+        shapes = [tensor.shape for tensor in tensors.values()]
+        rng, large = generator(seed, shapes), is_large(one.problem)
+        self._buffers: dict[str, TensorBuffer] = {}
+        for name, tensor in tensors.items():
+            draw: Callable[[Array], None] | None = None
+            drawn_in = judge if large else HOST
+            if name in data and large and is_elementwise(data[name]):
+                key = f"{seed} {shapes} {name}"
+                draw = functools.partial(fill_by_index, distribution=data[name], key=key)
+            elif name in data:
+                draw, drawn_in = functools.partial(fill, distribution=data[name], rng=rng), HOST
+            self._buffers[name] = TensorBuffer(
                 name,
                 tensor,
-                data.get(name),
-                rng,
+                draw,
                 is_result=name == one.problem.result_name,
                 memory=memory,
                 judge=judge,
+                drawn_in=drawn_in,
                 poison=one.poison,
                 placement=placement,
             )
-            for name, tensor in tensors.items()
-        }
+        self._allocate(list(self._buffers.values()))
         *self._operands, self._result = self._buffers.values()
         self._workspace: Workspace | None = None
         originals = {name: buffer.original for name, buffer in self._buffers.items()}
@@ -95,6 +106,10 @@ class CallBuffers:
         """Restores the operands after a call that did not finish."""
         for operand in self._operands:
             operand.restore()
+
+    def _allocate(self, buffers: list[TensorBuffer]) -> None:
+        for buffer in buffers:
+            buffer.allocate()
 
     def _reset(self, workspace: Workspace) -> None:
         self._result.restore()

@@ -8,8 +8,9 @@ from typing import Any, TypeAlias
 
 from nvlibs_test.backends.registry import backend_for, explained
 from nvlibs_test.checks import page_faults
+from nvlibs_test.checks.arena import ArenaBuffers, fits_an_arena
 from nvlibs_test.checks.call_buffers import CallBuffers
-from nvlibs_test.checks.device_proof import prove_reference
+from nvlibs_test.checks.device_proof import prove_data, prove_reference, proven_arena_kernels
 from nvlibs_test.checks.errors import explain_error, own_code
 from nvlibs_test.checks.judgement import Judgement
 from nvlibs_test.checks.memory import HOST, Memory, keep_freed_memory, memory_for
@@ -56,6 +57,7 @@ class CheckEngine:
             self.memory = memory_for(self.backend, settings.cuda_device)
             self.judge: Memory = HOST if settings.reference == "cpu" else self.memory
             self._prove_reference("conv")  # A device that cannot judge should stop the run at once.
+            self._arena_kernels = None if self.judge is HOST else proven_arena_kernels(self.memory)
             self.environment: dict[str, Any] = {
                 # Whatever strict JSON cannot hold becomes text.
                 **json.loads(
@@ -123,12 +125,17 @@ class CheckEngine:
 
     def buffers(self, one: Pass, reused: bool = True) -> CallBuffers:
         tiny = any(isinstance(d, Uniform) and 0 < d.rms < _TINY_VALUES for _, d in one.data)
+        judge = HOST if tiny or one.special else self.judge
+        if judge is not HOST:
+            prove_data(one, judge)
         with own_code():
-            judge = HOST if tiny or one.special else self.judge
             return CallBuffers(one, self.settings.seed, self.memory, judge, reused)
 
-    def _watched_buffers(self, one: Pass, reused: bool) -> CallBuffers:
-        """As `buffers`, but between closed pages where that is possible."""
+    def _buffers_for_checking(self, one: Pass, reused: bool) -> CallBuffers:
+        """As `buffers`, but in an arena on a device and between closed pages on the host."""
+        if self._arena_kernels and fits_an_arena(one.problem):
+            with own_code():
+                return ArenaBuffers(one, self.settings.seed, self._arena_kernels, reused)
         backend = self.backend
         # Catching a fault can hang the process, which only a worker's parent recovers from.
         can_catch = page_faults.SUPPORTED and not self.settings.in_process
@@ -155,7 +162,7 @@ class CheckEngine:
                     kernel = self.backend.prepare(shared.problem, algorithm)
                 if buffers is None:
                     start = time.perf_counter()
-                    buffers = self._watched_buffers(
+                    buffers = self._buffers_for_checking(
                         shared, reused=len(group) * self.settings.repeat > 1
                     )
                     judgement.seconds["data"] += time.perf_counter() - start

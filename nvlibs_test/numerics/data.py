@@ -5,12 +5,13 @@ import hashlib
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from nvlibs_test.core.arrays import Array, Box, Shape, boxes, extent
+from nvlibs_test.core.arrays import Array, Box, Shape, boxes, extent, module_of
 from nvlibs_test.core.element_types import DOUBLE, FLOAT, DType
+from nvlibs_test.numerics.counter_generator import CounterGenerator
 
 _CHUNK = 1 << 16
 
@@ -97,7 +98,8 @@ class Integers:
     def draw(self, rng: np.random.Generator, count: int, dtype: DType) -> Array:
         values = rng.integers(self.lower, self.upper, count, np.int32, endpoint=True)
         if self.density < 1:
-            values[rng.random(count) >= self.density] = self.zero
+            is_kept = rng.random(count) < self.density
+            values = module_of(values).where(is_kept, values, np.int32(self.zero))
         return values
 
 
@@ -149,9 +151,9 @@ class Lattice:
     def draw(self, rng: np.random.Generator, count: int, dtype: DType) -> Array:
         return self.plain.draw(rng, count, dtype)
 
-    def mask(self, box: Box, channels: int) -> Array:
+    def mask(self, box: Box, channels: int, xp: Any = np) -> Array:
         """Each plane shifts the lattice, so that enough of them cover every position."""
-        image, channel, *positions = np.ogrid[box]
+        image, channel, *positions = xp.ogrid[box]
         shift, mask = image * channels + channel, True
         for position, step in zip(positions, self.steps):
             mask = mask & (position % step == shift % step)
@@ -173,8 +175,10 @@ class Edited(abc.ABC):
         """`target` is on the host, and indexed N, C, spatial."""
 
 
-def _random_integers(rng: np.random.Generator, count: int, width: int) -> Array:
+def _random_integers(rng: np.random.Generator | CounterGenerator, count: int, width: int) -> Array:
     """Random signed integers of `width` bytes each."""
+    if isinstance(rng, CounterGenerator):
+        return rng.signed(count, width)
     return rng.bit_generator.random_raw(-(-count * width // 8)).view(f"i{width}")[:count]
 
 

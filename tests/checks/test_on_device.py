@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from nvlibs_test.backends.cupy import CupyBackend
+from nvlibs_test.checks import arena
 from nvlibs_test.checks.engine import CheckEngine
 from nvlibs_test.checks.memory import tensor_view
 from nvlibs_test.core.arrays import bits, convert, module_of, to_host
@@ -18,6 +19,12 @@ from nvlibs_test.ops.conv.problem import DIRECTIONS, ConvProblem
 from tests.support.running import check
 
 DIRECT = {"algos": ("implicit_gemm",)}
+
+
+@pytest.fixture(autouse=True)
+def no_arena(monkeypatch):
+    """These problems are small, and would otherwise be judged on the host."""
+    monkeypatch.setattr(arena, "MAX_BYTES", 0)
 
 
 def problem(x=(2, 4, 7, 9), w=(6, 4, 3, 2), dtype=FLOAT, layout="NCHW", **more):

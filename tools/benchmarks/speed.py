@@ -12,7 +12,7 @@ os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")  # Before NumPy
 import argparse
 import sys
 
-from tools.benchmarks import reference_speed, run_speed
+from tools.benchmarks import device_traffic, reference_speed, run_speed
 
 MEASURES = {
     "resnet": reference_speed.resnet,
@@ -25,6 +25,7 @@ MEASURES = {
     "scaling": run_speed.scaling,
     "workers": run_speed.two_workers,
     "memory": run_speed.peak_memory,
+    "device": device_traffic.measures,
 }
 
 

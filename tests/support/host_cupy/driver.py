@@ -4,6 +4,7 @@ import itertools
 
 from tests.support.host_cupy.ptx.kernel import HostKernel
 from tests.support.host_cupy.redirect import UnknownCall
+from tests.support.host_cupy.traffic import TRAFFIC
 
 KEEP = ("check_status", "get_build_version", "_is_cuda_python")  # These need no device.
 
@@ -36,6 +37,7 @@ class Driver:
         *sizes, _dynamic_shared_bytes, _stream, parameters, extra = arguments
         if extra:
             raise UnknownCall("launch with packed arguments")
+        TRAFFIC.launches += 1
         self._kernels[kernel].launch(tuple(sizes[:3]), tuple(sizes[3:]), parameters)
 
 

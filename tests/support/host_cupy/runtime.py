@@ -11,6 +11,7 @@ from cupy_backends.cuda.api import runtime as cuda
 
 from tests.support import host_cupy
 from tests.support.host_cupy.redirect import UnknownCall
+from tests.support.host_cupy.traffic import TRAFFIC
 
 MEMORY_BYTES = 8 << 30
 _ALIGNMENT = 512
@@ -94,16 +95,18 @@ class Runtime:
         return cuda.memoryTypeUnregistered
 
     def memcpy(self, target, source, size, kind):
+        TRAFFIC.add_copy(size, kind)
         ctypes.memmove(target, source, size)
 
     def memcpyAsync(self, target, source, size, kind, stream):
-        ctypes.memmove(target, source, size)
+        self.memcpy(target, source, size, kind)
 
     def memset(self, address, byte, size):
+        TRAFFIC.launches += 1
         ctypes.memset(address, byte, size)
 
     def memsetAsync(self, address, byte, size, stream):
-        ctypes.memset(address, byte, size)
+        self.memset(address, byte, size)
 
     # Waiting, and events.
 
