@@ -12,6 +12,7 @@ from nvlibs_test.checks.memory import tensor_view
 from nvlibs_test.core.arrays import bits, convert, module_of, to_host
 from nvlibs_test.core.element_types import BFLOAT16, DOUBLE, FLOAT, HALF
 from nvlibs_test.core.errors import BadInput
+from nvlibs_test.core.item import Item
 from nvlibs_test.core.settings import Settings
 from nvlibs_test.core.tensor import Tensor
 from nvlibs_test.ops.conv import reference as conv
@@ -115,8 +116,9 @@ def test_a_pass_copies_no_tensor_to_the_host(cupy, monkeypatch):
         return get(array, *arguments, **keywords)
 
     def largest_copy(reference):
-        copied.clear()
-        assert {row.outcome for row in check(CupyBackend(), p, reference=reference)} == {"passed"}
+        engine = CheckEngine(Settings("cupy", reference=reference))
+        copied.clear()  # Of what the start-up proofs copied.
+        assert {row.outcome for row in engine.check(Item(p))} == {"passed"}
         return max(copied)
 
     monkeypatch.setattr(cupy.ndarray, "get", recorded_get)
