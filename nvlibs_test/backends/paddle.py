@@ -8,6 +8,8 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from nvlibs_test.backends.adapter import Adapter, AdapterBackend, P
 from nvlibs_test.backends.ceil_mode import dropped_windows
 from nvlibs_test.backends.lowering.dialect import Dialect
@@ -96,7 +98,24 @@ class _PaddleAdapter(Adapter[P]):
             forward = functools.partial(self._forward, problem)
             return as_kernel(problem, functools.partial(_eager, problem, forward))
         build = functools.partial(self._predictor, problem)
-        return as_kernel(problem, with_constant_weights(problem, build))
+        kernel = as_kernel(problem, with_constant_weights(problem, build))
+
+        def run(call: Any) -> object:
+            try:
+                return kernel(call)
+            except ValueError:
+                self._absorb_leftovers()
+                raise
+
+        return run
+
+    def _absorb_leftovers(self) -> None:
+        """A fused operator that fails leaves its activation to the process's next convolution.
+
+        That is this one, so that another case is not blamed.
+        """
+        one, ones = Tensor.build((1, 1, 1, 1), FLOAT), np.ones((1, 1, 1, 1), FLOAT)
+        Conv(self._threads)._predictor(ConvProblem.build(one, one), {"w": ones})({"x": ones})
 
     def _predictor(self, problem: P, constants: Mapping[str, Array]) -> Program:
         with tempfile.TemporaryDirectory() as folder:
