@@ -111,8 +111,10 @@ class _Layer:
         self._entry.problems.append(self._epilogue(conv.y.shape[1]).after(conv))
 
     def _pool(self, x: Tensor) -> None:
-        pool, has_indices = self._plain_pool(x), self._op.kind.endswith("index")
-        self._entry.problems.append(PoolIndicesProblem.build(pool) if has_indices else pool)
+        pool = self._plain_pool(x)
+        # Paddle's adaptive maximum always has indices, so that does not show that they are used.
+        is_plain = isinstance(pool, AdaptivePoolProblem) or not self._op.kind.endswith("index")
+        self._entry.problems.append(pool if is_plain else PoolIndicesProblem.build(pool))
 
     def _plain_pool(self, x: Tensor) -> PoolProblem | AdaptivePoolProblem:
         mode: PoolMode = "avg_exclude_pad" if self._get("exclusive", True) else "avg_include_pad"

@@ -69,20 +69,24 @@ def _rounds(f):
 
 FAULTS = [
     fault("FP8 results are truncated", _rounds, _stores(_truncated)),
-    fault("FP8 results past the range wrap around", _rounds, _stores(_wrapped)),
     fault(
-        "E4M3 results saturate at 240, as in the IEEE-style variant",
-        lambda f: f.p.result.dtype == E4M3,
+        "FP8 results past the range wrap around: 1x1",
+        lambda f: f.pointwise and _rounds(f),
+        _stores(_wrapped),
+    ),
+    fault(
+        "E4M3 results saturate at 240, as in the IEEE-style variant: 1x1",
+        lambda f: f.pointwise and f.p.result.dtype == E4M3,
         altered("result", lambda values, f: values.clip(-240, 240)),
     ),
     fault(
-        "subnormal E5M2 results are flushed",
-        lambda f: f.p.result.dtype == E5M2,
+        "subnormal E5M2 results are flushed: 1x1",
+        lambda f: f.pointwise and f.p.result.dtype == E5M2,
         altered("result", lambda values, f: _flushed(values, E5M2)),
     ),
     fault(
-        "subnormal E5M2 inputs are flushed",
-        lambda f: f.fwd and f.p.x.dtype == E5M2,
+        "subnormal E5M2 inputs are flushed: 1x1",
+        lambda f: f.pointwise and f.fwd and f.p.x.dtype == E5M2,
         altered("x", lambda x, f: _flushed(x, E5M2)),
     ),
     fault(

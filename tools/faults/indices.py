@@ -73,6 +73,10 @@ def _is_sliding(f):
     return f.p.operation == "pool"
 
 
+def _has_more_positions_than(count):
+    return lambda f: math.prod(f.p.x.shape[2:]) > count
+
+
 FAULTS = [
     fault(
         "indices are column-major: 3-D",
@@ -90,10 +94,14 @@ FAULTS = [
         lambda f: f.nhwc and not _is_sliding(f),
         _with_channel,
     ),
-    fault("indices have 16 bits", lambda f: True, lambda indices, call: indices % (1 << 16)),
+    fault(
+        "indices have 16 bits",
+        _has_more_positions_than(1 << 16),
+        lambda indices, call: indices % (1 << 16),
+    ),
     fault(
         "indices pass through the data's type: half",
-        lambda f: f.half,
+        lambda f: f.half and _has_more_positions_than(1 << 11)(f),
         lambda indices, call: np.minimum(indices, 60000).astype(np.float16),
     ),
     fault("the indices of tied maxima are added up: float", lambda f: f.float, _summing_ties),
