@@ -72,6 +72,9 @@ def load_benchmark_text(text: str, file: str = "<text>", stem: str = "text") -> 
 def _read(kind: ConfigKind, config: Config) -> list[Benchmark]:
     for path, cause in unknown_enums(config):  # Before find_algo's value moves to another field.
         raise InvalidProblem(cause, path)
+    for name in ("twin", "repeat"):
+        if name in config.DESCRIPTOR.fields_by_name and config.HasField(name):
+            raise InvalidProblem(f"{name} is for tests only", name)
     fastest = "find_algo" in config.DESCRIPTOR.fields_by_name and config.HasField("find_algo")
     if fastest:
         config.all_algos = config.find_algo

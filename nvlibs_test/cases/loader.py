@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from nvlibs_test.cases import sweeps
 from nvlibs_test.cases.folders import case_files
+from nvlibs_test.cases.twins import read_twins
 from nvlibs_test.core.errors import BadInput, InvalidProblem, WrongKind, near_miss
 from nvlibs_test.core.garbage_collection import collector_paused
 from nvlibs_test.core.item import Item
@@ -197,7 +198,10 @@ def read_items(kind: ConfigKind, config: Config) -> list[Item]:
     options = kind.read_options(config)
     if "tolerance" in config.DESCRIPTOR.fields_by_name and config.HasField("tolerance"):
         options["tolerance"] = config.tolerance
-    return [Item(problem, **options) for problem in problems]
+    if "repeat" in config.DESCRIPTOR.fields_by_name and config.HasField("repeat"):
+        options["repeat"] = config.repeat
+    twins = read_twins(kind, config, problems)
+    return [Item(problem, twin=twin, **options) for problem, twin in zip(problems, twins)]
 
 
 def _configs(case: Any, node: Node, kind: ConfigKind) -> Iterator[_NamedConfig]:

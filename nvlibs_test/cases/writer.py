@@ -14,6 +14,11 @@ def case_text(item: Item, *, all_directions: bool = False) -> str:
     if not all_directions:
         config |= kind.write_selection(item)
     config["tolerance"] = item.tolerance
+    config["repeat"] = item.repeat
+    if twin := item.twin_item:
+        config["twin"] = operation_of(twin.problem).write(twin.problem)
+        if twin.problem.direction != item.problem.direction:
+            config["twin"] |= kind.write_selection(twin)
     bounds = dict(zip(("values_lower_bound", "values_upper_bound"), item.values or ()))
     lines = [f"{kind.test_field} {{ reference {{", *(f"  {line}" for line in field_texts(config))]
     return "\n".join([*lines, " ".join(["}", *field_texts(bounds), "}\n"])])

@@ -16,7 +16,7 @@ from nvlibs_test.checks.judgement import Judgement
 from nvlibs_test.checks.memory import HOST, Memory, keep_freed_memory, memory_for
 from nvlibs_test.checks.pages import Placement, Side
 from nvlibs_test.checks.room import excuse_lack_of_memory, require_room
-from nvlibs_test.checks.rows import finished_row, row_after_error
+from nvlibs_test.checks.rows import finished_row, row_after_error, row_after_twin
 from nvlibs_test.checks.selection import offered, selected
 from nvlibs_test.core.arrays import bits
 from nvlibs_test.core.backend import Algorithm, Backend, DeviceLost, Kernel, Unsupported
@@ -84,6 +84,8 @@ class CheckEngine:
         `timeout` takes the place of the one in the settings.
         """
         try:
+            # The twin is asked about first, since a library may make its plan when it is asked.
+            twins = self._twin_judgements(item)
             if not self.backend.outside(item.problem):
                 require_room(item.problem, self.memory)
             algorithms = [a for a in self.algorithms(item) if a.name not in done]
@@ -101,6 +103,32 @@ class CheckEngine:
                 yield row_after_error(item, judgement, Unsupported(refusal))
             else:
                 unfinished.append(judgement)
+        if twin := item.twin_item:
+            for judgement in unfinished:
+                first = [twins[name]] if (name := judgement.algorithm.name) in twins else []
+                row = row_after_twin(
+                    item, self._run(twin, first, timeout), self._run(item, [judgement], timeout)
+                )
+                yield row
+                if row.outcome == "crashed":
+                    return
+        else:
+            yield from self._run(item, unfinished, timeout)
+
+    def _twin_judgements(self, item: Item) -> dict[str, Judgement]:
+        """By name, for each algorithm that can run the item's twin."""
+        if (twin := item.twin_item) is None:
+            return {}
+        try:
+            require_room(twin.problem, self.memory)
+            algorithms = self.algorithms(twin)
+        except Unsupported:
+            return {}
+        self._prove_reference(twin.problem.operation)
+        return {a.name: self.judgement(twin, a) for a in algorithms if not a.refusal}
+
+    def _run(self, item: Item, unfinished: list[Judgement], timeout: float | None) -> Iterator[Row]:
+        """Takes each algorithm through all its passes, and stops after one that crashed."""
         # Algorithms whose next passes have the same data run together, so that memory holds one
         # set of data and the reference is computed once.
         while unfinished:
@@ -155,6 +183,7 @@ class CheckEngine:
     def _run_next_pass(self, item: Item, group: list[Judgement], timeout: float) -> Iterator[Row]:
         """Takes each algorithm through its next pass, and yields the rows of those that end."""
         shared, buffers = group[0].pending[0], None
+        calls = max(self.settings.repeat, item.repeat or 1)
         for judgement in group:
             algorithm = judgement.algorithm
             try:
@@ -162,11 +191,10 @@ class CheckEngine:
                     kernel = self.backend.prepare(shared.problem, algorithm)
                 if buffers is None:
                     start = time.perf_counter()
-                    buffers = self._buffers_for_checking(
-                        shared, reused=len(group) * self.settings.repeat > 1
-                    )
+                    buffers = self._buffers_for_checking(shared, reused=len(group) * calls > 1)
                     judgement.seconds["data"] += time.perf_counter() - start
-                self._call_and_judge(judgement.pending.pop(0), kernel, buffers, judgement, timeout)
+                one = judgement.pending.pop(0)
+                self._call_and_judge(one, kernel, buffers, judgement, timeout, calls)
             except Exception as error:
                 error = excuse_lack_of_memory(
                     error, item.problem, self._free_at_start, algorithm.workspace_bytes
@@ -177,7 +205,13 @@ class CheckEngine:
                     yield finished_row(item, judgement)
 
     def _call_and_judge(
-        self, one: Pass, kernel: Kernel, buffers: CallBuffers, judgement: Judgement, timeout: float
+        self,
+        one: Pass,
+        kernel: Kernel,
+        buffers: CallBuffers,
+        judgement: Judgement,
+        timeout: float,
+        calls: int,
     ) -> None:
         """Wrong values go into the judgement. Any other failure is raised."""
         algorithm, expected, seconds = judgement.algorithm, buffers.expected, judgement.seconds
@@ -187,7 +221,7 @@ class CheckEngine:
             and one.problem.multiply_adds <= _MAX_TWICE_RUN
         )
         first_bits = None
-        for _ in range(max(self.settings.repeat, 2 if must_repeat_bits else 1)):
+        for _ in range(max(calls, 2 if must_repeat_bits else 1)):
             with own_code():
                 call = buffers.new_call(algorithm.workspace_bytes)
             start = time.perf_counter()

@@ -1,5 +1,7 @@
 """Makes an algorithm's row from its judgement."""
 
+import dataclasses
+from collections.abc import Iterator
 from typing import Any
 
 from nvlibs_test.checks.errors import explain_error
@@ -39,6 +41,24 @@ def row_after_error(item: Item, judgement: Judgement, error: Exception) -> Row:
             return finished_row(item, judgement)
         fields["reason"] += f"; before that, {earlier}"
     return _row(item, judgement, outcome, fields)
+
+
+def row_after_twin(item: Item, twin_rows: Iterator[Row], own_rows: Iterator[Row]) -> Row:
+    """Runs one algorithm on an item's twin, if it takes that, and then on the item itself.
+
+    A kept plan may spoil either, so the row fails if either does. Its own failure comes first.
+    """
+    twin = next((row for row in list(twin_rows) if row.outcome in FAILURES), None)
+    if twin is None:
+        (own,) = own_rows
+        return own
+    # After these two the worker's memory cannot be trusted.
+    if twin.outcome != "crashed" and twin.check != "stray_write":
+        (own,) = own_rows
+        if own.outcome in FAILURES:
+            return own
+    reason = f"in its twin: {twin.reason}"
+    return dataclasses.replace(twin, direction=item.problem.direction, reason=reason)
 
 
 def _row(item: Item, judgement: Judgement, outcome: Outcome, fields: dict[str, Any]) -> Row:

@@ -1,5 +1,6 @@
 """The unit of work: one config of one case in one direction."""
 
+import dataclasses
 import math
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from nvlibs_test.core.problem import Problem
 # In multiply-adds: what any item costs, and filling, guarding and comparing one element.
 _ITEM_COST = 10_000_000
 _ELEMENT_COST = 100
+_MAX_REPEAT = 100_000
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Item:
     values: tuple[float, float] | None = None
     tolerance: float | None = None
     disabled: bool = False
+    twin: Problem | None = None  # What each algorithm runs just before the problem.
+    repeat: int | None = None  # The least number of calls in each pass.
 
     def __post_init__(self) -> None:
         if self.tolerance is not None and not 0 <= self.tolerance < math.inf:
@@ -38,6 +42,19 @@ class Item:
             )
         if self.values is not None:
             _check_values(self.values, self.problem)
+            if self.twin:
+                _check_values(self.values, self.twin)
+        if self.repeat is not None and not 1 <= self.repeat <= _MAX_REPEAT:
+            raise InvalidProblem(
+                f"repeat must be from 1 to {_MAX_REPEAT:,}, but is {self.repeat:,}", "repeat"
+            )
+
+    @property
+    def twin_item(self) -> "Item | None":
+        """The twin as an item of its own, under this one's id."""
+        if self.twin is None:
+            return None
+        return dataclasses.replace(self, problem=self.twin, twin=None, repeat=None, algo=None)
 
     @property
     def data(self) -> CaseData:
@@ -47,7 +64,9 @@ class Item:
 def cost(item: Item) -> int:
     """Roughly the work of checking an item, in multiply-adds."""
     elements = sum(tensor.size for tensor in item.problem.tensors.values())
-    return _ITEM_COST + _ELEMENT_COST * elements + item.problem.multiply_adds
+    call = _ELEMENT_COST * elements + item.problem.multiply_adds
+    twin = item.twin_item
+    return _ITEM_COST + call * (item.repeat or 1) + (cost(twin) if twin else 0)
 
 
 def whole_values(values: tuple[float, float], dtype: DType) -> tuple[int, int]:

@@ -63,7 +63,10 @@ def describe_item(item: Item) -> str:
         parts.append(f"values from {item.values[0]:g} to {item.values[1]:g}")
     if item.workspace_limit is not None:
         parts.append(f"at most {item.workspace_limit} bytes of workspace")
-    return ", ".join(parts)
+    if item.repeat:
+        parts.append(f"called {item.repeat} times in each pass")
+    twin = f"; just after its twin: {item.twin.describe()}" if item.twin else ""
+    return ", ".join(parts) + twin
 
 
 def shown_check(row: Row) -> str | None:

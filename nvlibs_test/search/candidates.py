@@ -86,7 +86,8 @@ def _views(item: Item) -> list[View]:
 
 def _extras(item: Item) -> list[str]:
     """The item's settings that may be dropped. `tolerance` may not: it defines the failure."""
-    return [name for name in ("values", "workspace_limit") if getattr(item, name) is not None]
+    names = ("values", "workspace_limit", "repeat")
+    return [name for name in names if getattr(item, name) is not None]
 
 
 def _built(item: Item, view: View, changes: Mapping[Key, Any]) -> Iterator[Item]:

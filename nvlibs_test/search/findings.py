@@ -36,7 +36,10 @@ class Findings:
         self._latest = [entry for entry in self._latest if entry[0] == failure.item]
         if any(self._shares(failure, finding) for _, finding in self._latest):
             return None
-        earlier, finding = list(self.found), Finding(failure, origin)
+        if failure.item.twin:
+            return self._add_with_twin(failure, origin, seconds, report)
+        earlier = [other for other in self.found if not other.failure.item.twin]
+        finding = Finding(failure, origin)
         # It is listed before shrinking, so that an interruption keeps it.
         self.found.append(finding)
         shrinker = Shrinker(self._client, finding, report)
@@ -59,6 +62,26 @@ class Findings:
             finding.repeats, finding.lookalikes = twin.repeats + 1, twin.lookalikes
             self.found[self.found.index(twin)] = self.found.pop()
             return None
+        return finding
+
+    def _add_with_twin(
+        self, failure: Failure, origin: str, seconds: float, report: Callable[[Failure], None]
+    ) -> Finding | None:
+        """Shrinks the item or its twin if one fails alone, and otherwise keeps the pair whole.
+
+        The state that spoils the pair would also spoil the smaller cases tried after it.
+        """
+        item, algo, client = failure.item, failure.row.algo, self._client
+        finding = Finding(failure, origin)
+        if not client.settings.in_process:  # Only a new worker is sure to have kept nothing.
+            for single in filter(None, (dataclasses.replace(item, twin=None), item.twin_item)):
+                client.start_afresh()
+                if alone := client.failure(single, algo):
+                    return self.add(alone, origin, seconds, report)
+            client.start_afresh()
+            finding.alone = client.failure(item, algo, "proof") is not None
+        self.found.append(finding)
+        self._latest.append((item, finding))
         return finding
 
     def lookalike(self, failure: Failure) -> Finding | None:
@@ -152,7 +175,9 @@ def _notes(finding: Finding) -> Iterator[str]:
     yield f"{headline(failure)}: [{shown_check(failure.row)}] {reason}"
     if finding.also:
         yield f"Likewise in {', '.join(finding.also)}."
-    if finding.minimal:
+    if failure.item.twin and finding.alone:
+        yield "It and its twin each pass alone, so the back end keeps something between calls."
+    elif finding.minimal:
         yield f"Needs: {', '.join(sorted(traits(failure.item))) or 'nothing special'}."
     else:
         yield "Not fully shrunk."

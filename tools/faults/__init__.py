@@ -14,6 +14,7 @@ GROUPS = (
     "fp8",
     "memory",
     "limits",
+    "state",
     "pooling",
     "adaptive",
     "indices",

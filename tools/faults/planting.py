@@ -28,6 +28,8 @@ class Fault:
     workspace_bytes: int = 0
     numerics: Numerics = _DETERMINISTIC
     extensions: tuple[str, ...] = ()  # Those that both kernels take.
+    # Narrows the search to the items that are meant to show it, where others might by luck.
+    shown_by: Callable = lambda item: True
 
 
 class Planted(Backend):
@@ -55,7 +57,9 @@ def cheapest_first(suite):
 
 
 def triggers(fault, items):
-    taken = (i for i in items if i.problem.extensions.issubset(fault.extensions))
+    taken = (
+        i for i in filter(fault.shown_by, items) if i.problem.extensions <= {*fault.extensions}
+    )
     return [i for i in taken if i.problem.operation == fault.operation and fault.when(i.problem)]
 
 

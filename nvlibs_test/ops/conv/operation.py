@@ -57,14 +57,16 @@ def _families() -> Sequence["Family"]:
         fp8,
         large,
         models,
+        near_misses,
         pairs,
         special,
+        state,
         transposed,
         views,
     )
 
     modules = (edges, pairs, cutlass, depthwise, models, large, transposed, views, fp8, special)
-    return [module.FAMILY for module in modules]
+    return [module.FAMILY for module in (*modules, near_misses, state)]
 
 
 def _search() -> Search[ConvProblem]:

@@ -25,9 +25,9 @@ def _samples() -> Iterator[PoolProblem]:
 
 
 def _families() -> Sequence["Family"]:
-    from nvlibs_test.ops.pool.families.pooling import FAMILY
+    from nvlibs_test.ops.pool.families import pooling, state
 
-    return [FAMILY]
+    return [pooling.FAMILY, state.FAMILY]
 
 
 def _search() -> Search[PoolProblem]:

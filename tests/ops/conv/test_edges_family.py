@@ -2,10 +2,12 @@
 
 import itertools
 import math
+from collections import Counter
 
 import pytest
 
 from nvlibs_test.core.element_types import HALF
+from nvlibs_test.ops.conv.families.edges import PARTS
 from nvlibs_test.sampling.axes import unused_inputs
 from tests.support.running import run_pytest
 from tools.faults.planting import cheapest_first
@@ -64,9 +66,15 @@ def problems():
     return [p for p in found if p.operation == "conv" and p.direction == "fwd"]
 
 
-def test_every_case_runs_in_every_direction(problems):
-    convolutions = [i for i in cheapest_first("standard") if i.problem.operation == "conv"]
-    assert len(convolutions) == 3 * len(problems) > 0
+def test_every_case_runs_in_every_direction():
+    parts = tuple(f"{name}." for name in PARTS)
+    items = [item for item in cheapest_first("standard") if item.label.startswith(parts)]
+    assert set(Counter(item.label for item in items).values()) == {3}
+
+
+def test_square_filters_reach_31_over_images_of_their_size(problems):
+    square = [p for p in problems if len(p.axes) == 2 and min(p.w.shape[2:]) >= 17]
+    assert {p.w.shape[2] for p in square if p.x.shape[2:] == p.w.shape[2:]} >= {17, 24, 31}
 
 
 def test_every_pair_of_corners_meets(problems):

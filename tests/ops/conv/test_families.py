@@ -157,6 +157,23 @@ def test_large_tensors_pass_their_limits():
         assert set(largest) == set("xwy")
 
 
+def test_large_has_pooling_and_fused_cases_past_the_limit():
+    past = {
+        (p.operation, p.direction, name)
+        for p in (item.problem for item in load_file(suite_path("large")).items)
+        for name, tensor in p.tensors.items()
+        if tensor.size > 2**31
+    }
+    assert past >= {
+        *(("pool", "fwd", "x"), ("pool", "fwd", "y"), ("pool", "bwd", "dx")),
+        *(
+            ("adaptive_pool", "fwd", "x"),
+            ("adaptive_pool", "bwd", "dx"),
+            ("fused_conv", "fwd", "y"),
+        ),
+    }
+
+
 @pytest.mark.shared
 def test_mobilenet_has_benchdnns_depthwise_layers():
     text = (SHARED / "benchdnn" / "shapes_mobilenet_dw").read_text()

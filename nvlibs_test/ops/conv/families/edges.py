@@ -208,6 +208,8 @@ PARTS = {
     "bulk": sizes.bulk,
     "sums": sizes.sums,
     "mixes": mixes,
+    "big_filters": sizes.big_filters,
+    "video": sizes.video,
 }
 
 

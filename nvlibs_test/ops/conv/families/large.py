@@ -1,11 +1,15 @@
 """Tensors too large for a signed 32-bit offset. Checking one takes three times its memory."""
 
+import itertools
 from collections.abc import Iterator
 
 from nvlibs_test.core.element_types import FLOAT, HALF, DType
 from nvlibs_test.core.item import Item
 from nvlibs_test.core.tensor import Layout, Tensor
+from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
 from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
+from nvlibs_test.ops.pool.problem import PoolMode, PoolProblem
 from nvlibs_test.sampling.budget import Budget
 from nvlibs_test.sampling.family import Case, Family, Request, Suite
 
@@ -13,6 +17,7 @@ BUDGET = Budget(multiply_adds=1 << 38, nbytes=20 << 30)
 
 _LIMIT = 1 << 31
 _LAYOUTS: tuple[Layout, ...] = ("NCHW", "NHWC")
+_POOL_MODES: tuple[PoolMode, ...] = ("max", "avg_include_pad")
 
 
 def past_bytes(request: Request) -> Iterator[Case]:
@@ -25,7 +30,50 @@ def past_elements(request: Request) -> Iterator[Case]:
     return _cases("elements", HALF, _LIMIT)
 
 
-PARTS = {"bytes": past_bytes, "elements": past_elements}
+def pools(request: Request) -> Iterator[Case]:
+    """Pooling of half tensors just past 2^31 elements, by images, by channels and by rows."""
+    # The input's shape, the window's side, the stride and the pad.
+    shapes = {
+        "volumes": ((_past(32 * 100**3), 32, 100, 100, 100), 5, 5, 0),
+        "by_batch": ((_past(64 * 112 * 112), 64, 112, 112), 3, 2, 1),
+        "by_channels": ((1, _past(32 * 32), 32, 32), 4, 4, 0),
+        "by_rows": ((1, 512, _past(512 * 2048), 2048), 4, 4, 0),
+        "output": ((_past(64 * 128 * 128), 64, 128, 128), 3, 1, 1),
+    }
+    for (name, (shape, side, stride, pad)), mode in itertools.product(shapes.items(), _POOL_MODES):
+        for layout in _LAYOUTS:
+            rank = len(shape) - 2
+            x = Tensor.build(shape, HALF, layout)
+            problem = PoolProblem.build(
+                x, [side] * rank, mode=mode, stride=[stride] * rank, pad=[pad] * rank
+            )
+            item = Item(problem, label=f"pools.{name}.{mode}.{layout.lower()}")
+            # The gradient of `output` would hold three such tensors.
+            yield Case(item, all_directions=name != "output")
+    for mode, layout in itertools.product(_POOL_MODES, _LAYOUTS):
+        x = Tensor.build((_past(256 * 56 * 56), 256, 56, 56), HALF, layout)
+        adaptive = AdaptivePoolProblem.build(x, [5], mode=mode)
+        yield Case(Item(adaptive, label=f"pools.adaptive.{mode}.{layout.lower()}"))
+
+
+def fused(request: Request) -> Iterator[Case]:
+    """A bias and ReLU on the cases of `bytes` and `elements` whose output is large. A library
+    that works through such a tensor in pieces must finish each of them.
+    """
+    for case in itertools.chain(past_bytes(request), past_elements(request)):
+        conv = case.item.problem
+        assert isinstance(conv, ConvProblem)
+        if conv.y.nbytes > _LIMIT:
+            problem = FusedConvProblem.build(conv, bias=True, activation="RELU")
+            yield Case(Item(problem, label=f"fused.{case.item.label}"))
+
+
+PARTS = {"bytes": past_bytes, "elements": past_elements, "pools": pools, "fused": fused}
+
+
+def _past(step: int) -> int:
+    """How many steps of this many elements reach a whole step past the limit."""
+    return _LIMIT // step + 2
 
 
 def _cases(part: str, dtype: DType, elements: int) -> Iterator[Case]:

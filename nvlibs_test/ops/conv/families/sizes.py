@@ -183,6 +183,40 @@ def sums(request: Request) -> Iterator[Case]:
         yield Case(Item(request.budget.small(draw), label=name, values=values))
 
 
+def big_filters(request: Request) -> Iterator[Case]:
+    """Square filters of 17 to 31 taps on a side, over images that are little or no larger."""
+    factors: Factors = {
+        "side": ("17x17", "24x24", "31x31"),
+        "image": ("few_outputs", "one_output", "half_padded"),
+        "grouping": ("dense", "depthwise"),
+        "layout": PACKED,
+        "type": TYPES[:2],
+    }
+    for row in cover(factors, request.rng):
+        taps = int(row["side"][:2])
+        pad = taps // 2 if row["image"] == "half_padded" else 0
+        spare = (0, 0) if row["image"] == "one_output" else request.rng.sample((1, 2, 3), 2)
+        axes = [Axis(taps + extra, taps, 1, 1, pad, pad) for extra in spare]
+        counts = grouped(row["grouping"], 1 if pad else 2, 2, 3, request.rng)
+        problem = build(row, counts, axes, "EXPLICIT", request.rng)
+        yield Case(Item(problem, label=label(f"big_filters.{row.pop('side')}", row, factors)))
+
+
+def video(request: Request) -> Iterator[Case]:
+    """Volumes of one channel under one 3x3x3 filter, and of many under a filter along the depth
+    alone. GPU libraries have read outside their operands on both.
+    """
+    shapes = {
+        "one_channel": (Counts(2, 1, 1, 1), [Axis(size, 3, 1, 1, 1, 1) for size in (9, 16, 38)]),
+        "temporal": (
+            Counts(3, 1, 256, 8),
+            [Axis(4, 3, 1, 1, 1, 1), Axis(2, 1, 1, 1, 0, 0), Axis(5, 1, 1, 1, 0, 0)],
+        ),
+    }
+    for name, (counts, axes) in shapes.items():
+        yield Case(Item(build({}, counts, axes, "EXPLICIT", request.rng), label=f"video.{name}"))
+
+
 def draw_stretched(row: Levels, length: int, rng: random.Random) -> ConvProblem:
     sizes = {name: rng.choice((1, 2, 3)) for name in _TILED} | {"groups": rng.choice((1, 1, 2))}
     dimension = row["dimension"]
