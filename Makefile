@@ -8,7 +8,7 @@ PYTHON310 ?= python3.10
 KNOWN ?= torch onnxruntime litert openvino paddle jax
 GATE := --nv_suite=standard --nv_suite=regressions --gtest_filter='-*/large.*' --nv_timeout=10
 CONFORMANCE := $(BIN)/python -m nvlibs_test.cli.conformance
-EXTRAS := dev dev-all cupy cupy-cu12 cudnn cudnn-cu12 cudnn-pre-turing
+EXTRAS := dev dev-all mutation cupy cupy-cu12 cudnn cudnn-cu12 cudnn-pre-turing
 WHEELS := .venv-cudnn-wheels
 PROTOC := .venv-protoc/bin/python -m grpc_tools.protoc -Iproto proto/*.proto
 
@@ -54,9 +54,10 @@ lint: $(VENV)/.dev
 suites: $(VENV)/.core
 	$(BIN)/python -m tools.write_suites tests_data
 
-detection: $(VENV)/.dev
+detection: $(VENV)/.dev $(VENV)/.mutation
 	$(BIN)/python -m tools.benchmarks.detection
 	$(BIN)/python -m tools.benchmarks.fitted_detection
+	$(BIN)/python -m tools.benchmarks.mutation
 
 bench: $(VENV)/.dev-all
 	$(BIN)/python -m tools.benchmarks.speed $(ARGS)

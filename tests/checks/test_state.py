@@ -22,7 +22,7 @@ DILATED = f"{SHAPES} convolution {{ filter_stride: 3 dilation: 2 }}"
 PAIR = f"{PLAIN} all_algos: CONVOLUTION_FWD twin {{ {DILATED} }}"
 PARAMETERS = {
     *("direction", "x", "w", "y", "pad_before", "pad_after", "padding", "stride", "dilation"),
-    *("groups", "flip", "alpha", "beta", "compute_dtype", "math_type"),
+    *("groups", "flip", "alpha", "beta", "compute_dtype", "math_type", "output_padding"),
     *("mode", "window", "ceil_mode"),
 }
 
@@ -112,7 +112,7 @@ def test_every_parameter_has_a_twin_that_differs_in_it_alone(operation):
     differences = [{n for n in names if getattr(a, n) != getattr(b, n)} for a, b in pairs]
     alone = {name for differing in differences if len(differing) == 1 for name in differing}
     # These cannot change without the filter's shape, the output's shape or the pads.
-    tied = {"groups": {"w"}, "pad_after": {"y"}, "ceil_mode": {"y"}}
+    tied = {"groups": {"w"}, "pad_after": {"y"}, "ceil_mode": {"y"}, "output_padding": {"y"}}
     tied["padding"] = {"pad_before", "pad_after"}
     if operation == "pool":  # Its two directions are separate calls in every library.
         names.remove("direction")

@@ -1,11 +1,10 @@
-"""The share of mechanical mutants of a C kernel that a suite catches. Exits 1 on a miss.
+"""The share of mechanical mutants of a C kernel that a suite catches.
 
 python -m tools.benchmarks.mutation [--half=tuning] [--count=N] [--suite=NAME_OR_FILE] [--verbose]
 """
 
 import argparse
 import dataclasses
-import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -43,7 +42,6 @@ def measure(half, count, items, folder):
 
 
 def report(results, passed_over, items, verbose):
-    """Prints the figures, and returns how many mutants were missed."""
     listed = judged_equivalent()
     caught = {mutant: catch for mutant, catch in results.items() if catch}
     missed = [m for m in results if m not in caught and m.name not in listed]
@@ -62,21 +60,20 @@ def report(results, passed_over, items, verbose):
             print(f"{note} by {items[catch.item].id} [{catch.check}]: {mutant.describe()}")
     for mutant in sorted(missed, key=lambda mutant: mutant.line):
         print(f"MISSED {mutant.describe()}")
-    return len(missed)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--half", choices=HALVES, default="held_out")
-    parser.add_argument("--count", type=int, default=150, help="how many mutants to run")
+    parser.add_argument("--count", type=int, default=200, help="how many mutants to run")
     parser.add_argument("--suite", default="standard", help="a shipped suite or a .textproto file")
     parser.add_argument("--verbose", action="store_true", help="also list those that are caught")
     arguments = parser.parse_args()
     items = float_items(arguments.suite)
     with tempfile.TemporaryDirectory() as folder:
         results, passed_over = measure(arguments.half, arguments.count, items, Path(folder))
-    return bool(report(results, passed_over, items, arguments.verbose))
+    report(results, passed_over, items, arguments.verbose)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

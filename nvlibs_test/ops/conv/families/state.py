@@ -69,6 +69,8 @@ _FORWARD: Pairs = {
         for name, pair in axis_pairs("dhw")
         if name.startswith(("stride", "dilation", "pad")) and not name.endswith("_h")
     },
+    "w_strides": ({}, {"w_layout": "gapped"}),
+    "offset": ({"x_offset": 1}, {"x_offset": 0}),
     "type_of_one_size": ({"dtype": HALF}, {"dtype": BFLOAT16}),
     "y_type": ({"dtype": HALF}, {"y_dtype": FLOAT}),
     "compute_mode": ({"dtype": HALF}, {"compute_dtype": HALF}),
@@ -139,7 +141,8 @@ def _problem(
     groups: int = 1,
     dtype: Any = FLOAT,
     x_layout: Any = "NCHW",
-    w_layout: Layout = "NCHW",
+    x_offset: int = 0,
+    w_layout: Any = "NCHW",
     y_layout: Any = "NCHW",
     bias: bool = False,
     activation: Any = "NO_ACTIVATION",
@@ -149,8 +152,9 @@ def _problem(
     """`others` go to `ConvProblem.build`. The layout "gapped" is NCHW with a gap after each row."""
     x_type, w_type = (UINT8, INT8) if quantization else (dtype, dtype)
     x_shape = (batch, channels + more_channels, *size)
-    x = Tensor.build(x_shape, x_type, gapped_or(x_layout, x_shape))
-    w = Tensor.build((filters + more_filters, x_shape[1] // groups, *taps), w_type, w_layout)
+    x = Tensor.build(x_shape, x_type, gapped_or(x_layout, x_shape)).at_offset(x_offset)
+    w_shape = (filters + more_filters, x_shape[1] // groups, *taps)
+    w = Tensor.build(w_shape, w_type, gapped_or(w_layout, w_shape), "filter")
     y_shape = ConvProblem.build(x, w, groups=groups, **others).y.shape
     conv = ConvProblem.build(x, w, groups=groups, y_layout=gapped_or(y_layout, y_shape), **others)
     if quantization:
