@@ -39,6 +39,8 @@ def require_scriptable(backend: str, path: Path) -> None:
 
 def script_for(failure: Failure, client: SearchClient) -> Script:
     """The first script that fails, or else the first that was written. Raises CannotScript."""
+    if failure.item.twin:
+        raise CannotScript("it fails only together with its twin, and a script makes one call")
     tried: list[Script] = []
     for text, error in _drafts(failure, client):
         for variables in ({}, _DIRTY_HEAP):

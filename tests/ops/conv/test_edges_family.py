@@ -61,14 +61,17 @@ TRAITS = {
 
 
 @pytest.fixture(scope="module")
-def problems():
-    found = [item.problem for item in cheapest_first("standard")]
-    return [p for p in found if p.operation == "conv" and p.direction == "fwd"]
-
-
-def test_every_case_runs_in_every_direction():
+def items():
     parts = tuple(f"{name}." for name in PARTS)
-    items = [item for item in cheapest_first("standard") if item.label.startswith(parts)]
+    return [item for item in cheapest_first("standard") if item.label.startswith(parts)]
+
+
+@pytest.fixture(scope="module")
+def problems(items):
+    return [item.problem for item in items if item.problem.direction == "fwd"]
+
+
+def test_every_case_runs_in_every_direction(items):
     assert set(Counter(item.label for item in items).values()) == {3}
 
 

@@ -198,7 +198,7 @@ def _vectors(rank: int, layout: Layout) -> Iterator[Miss]:
     # A window with no path of its own, which a kernel would try first.
     axes = tuple(Axis(size, 2, 1, 2, 1, 1) for size in _SIZES[rank])
     base = Layer(axes, layout, aligned=True)
-    widths = {
+    widths: Changes = {
         "two_channels": {"channels": 2, "aligned": False},
         "two_filters": {"filters": 2, "aligned": False},
         "two_of_each": {"channels": 2, "filters": 2, "aligned": False},
