@@ -77,6 +77,8 @@ def _description(p):
 class Kernels(Backend):
     """Each library is an algorithm. `names` holds those that are to run."""
 
+    alignment = FLOAT.itemsize  # The kernel itself asks whether it may use aligned vectors.
+
     def __init__(self, paths):
         self.libraries = {name: ctypes.CDLL(str(path)) for name, path in paths.items()}
         self.names = list(paths)
