@@ -248,7 +248,7 @@ class Sweep(_message.Message):
     def __init__(self, data_type: _Optional[_Iterable[_Union[DataType, str]]] = ..., format: _Optional[_Iterable[_Union[TensorFormat, str]]] = ..., math_type: _Optional[_Iterable[_Union[MathType, str]]] = ..., batch: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ConvolutionConfig(_message.Message):
-    __slots__ = ("input", "filter", "convolution", "output", "one_minus_alpha", "beta", "fwd_algo", "bwd_data_algo", "bwd_filter_algo", "all_algos", "find_algo", "workspace_limit", "label", "tolerance", "bias", "activation", "quantization", "activation_slope", "gelu_tanh", "residual", "residual_is_input", "residual_last", "non_finite", "special_data", "may_saturate")
+    __slots__ = ("input", "filter", "convolution", "output", "one_minus_alpha", "beta", "fwd_algo", "bwd_data_algo", "bwd_filter_algo", "all_algos", "find_algo", "workspace_limit", "label", "tolerance", "bias", "activation", "quantization", "activation_slope", "gelu_tanh", "residual", "residual_is_input", "residual_last", "non_finite", "special_data", "may_saturate", "twin", "repeat")
     INPUT_FIELD_NUMBER: _ClassVar[int]
     FILTER_FIELD_NUMBER: _ClassVar[int]
     CONVOLUTION_FIELD_NUMBER: _ClassVar[int]
@@ -274,6 +274,8 @@ class ConvolutionConfig(_message.Message):
     NON_FINITE_FIELD_NUMBER: _ClassVar[int]
     SPECIAL_DATA_FIELD_NUMBER: _ClassVar[int]
     MAY_SATURATE_FIELD_NUMBER: _ClassVar[int]
+    TWIN_FIELD_NUMBER: _ClassVar[int]
+    REPEAT_FIELD_NUMBER: _ClassVar[int]
     input: TensorDescriptor
     filter: FilterDescriptor
     convolution: ConvolutionDescriptor
@@ -299,7 +301,9 @@ class ConvolutionConfig(_message.Message):
     non_finite: NonFinite
     special_data: SpecialData
     may_saturate: bool
-    def __init__(self, input: _Optional[_Union[TensorDescriptor, _Mapping]] = ..., filter: _Optional[_Union[FilterDescriptor, _Mapping]] = ..., convolution: _Optional[_Union[ConvolutionDescriptor, _Mapping]] = ..., output: _Optional[_Union[TensorDescriptor, _Mapping]] = ..., one_minus_alpha: _Optional[float] = ..., beta: _Optional[float] = ..., fwd_algo: _Optional[_Union[ConvolutionFwdAlgo, str]] = ..., bwd_data_algo: _Optional[_Union[ConvolutionBwdDataAlgo, str]] = ..., bwd_filter_algo: _Optional[_Union[ConvolutionBwdFilterAlgo, str]] = ..., all_algos: _Optional[_Union[ConvolutionDirection, str]] = ..., find_algo: _Optional[_Union[ConvolutionDirection, str]] = ..., workspace_limit: _Optional[int] = ..., label: _Optional[str] = ..., tolerance: _Optional[float] = ..., bias: bool = ..., activation: _Optional[_Union[Activation, str]] = ..., quantization: _Optional[_Union[Quantization, _Mapping]] = ..., activation_slope: _Optional[float] = ..., gelu_tanh: bool = ..., residual: _Optional[_Union[TensorDescriptor, _Mapping]] = ..., residual_is_input: bool = ..., residual_last: bool = ..., non_finite: _Optional[_Union[NonFinite, str]] = ..., special_data: _Optional[_Union[SpecialData, str]] = ..., may_saturate: bool = ...) -> None: ...
+    twin: ConvolutionConfig
+    repeat: int
+    def __init__(self, input: _Optional[_Union[TensorDescriptor, _Mapping]] = ..., filter: _Optional[_Union[FilterDescriptor, _Mapping]] = ..., convolution: _Optional[_Union[ConvolutionDescriptor, _Mapping]] = ..., output: _Optional[_Union[TensorDescriptor, _Mapping]] = ..., one_minus_alpha: _Optional[float] = ..., beta: _Optional[float] = ..., fwd_algo: _Optional[_Union[ConvolutionFwdAlgo, str]] = ..., bwd_data_algo: _Optional[_Union[ConvolutionBwdDataAlgo, str]] = ..., bwd_filter_algo: _Optional[_Union[ConvolutionBwdFilterAlgo, str]] = ..., all_algos: _Optional[_Union[ConvolutionDirection, str]] = ..., find_algo: _Optional[_Union[ConvolutionDirection, str]] = ..., workspace_limit: _Optional[int] = ..., label: _Optional[str] = ..., tolerance: _Optional[float] = ..., bias: bool = ..., activation: _Optional[_Union[Activation, str]] = ..., quantization: _Optional[_Union[Quantization, _Mapping]] = ..., activation_slope: _Optional[float] = ..., gelu_tanh: bool = ..., residual: _Optional[_Union[TensorDescriptor, _Mapping]] = ..., residual_is_input: bool = ..., residual_last: bool = ..., non_finite: _Optional[_Union[NonFinite, str]] = ..., special_data: _Optional[_Union[SpecialData, str]] = ..., may_saturate: bool = ..., twin: _Optional[_Union[ConvolutionConfig, _Mapping]] = ..., repeat: _Optional[int] = ...) -> None: ...
 
 class Quantization(_message.Message):
     __slots__ = ("input_scale", "input_zero_point", "filter_scale", "filter_zero_point", "output_scale", "output_zero_point")
@@ -332,20 +336,24 @@ class PoolingTest(_message.Message):
     def __init__(self, reference: _Optional[_Union[PoolingConfig, _Mapping]] = ..., test: _Optional[_Iterable[_Union[PoolingConfig, _Mapping]]] = ..., values_lower_bound: _Optional[float] = ..., values_upper_bound: _Optional[float] = ..., sweep: _Optional[_Iterable[_Union[Sweep, _Mapping]]] = ...) -> None: ...
 
 class PoolingConfig(_message.Message):
-    __slots__ = ("input", "output", "pooling", "direction", "tolerance", "label")
+    __slots__ = ("input", "output", "pooling", "direction", "tolerance", "label", "twin", "repeat")
     INPUT_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
     POOLING_FIELD_NUMBER: _ClassVar[int]
     DIRECTION_FIELD_NUMBER: _ClassVar[int]
     TOLERANCE_FIELD_NUMBER: _ClassVar[int]
     LABEL_FIELD_NUMBER: _ClassVar[int]
+    TWIN_FIELD_NUMBER: _ClassVar[int]
+    REPEAT_FIELD_NUMBER: _ClassVar[int]
     input: TensorDescriptor
     output: TensorDescriptor
     pooling: PoolingDescriptor
     direction: PoolingDirection
     tolerance: float
     label: str
-    def __init__(self, input: _Optional[_Union[TensorDescriptor, _Mapping]] = ..., output: _Optional[_Union[TensorDescriptor, _Mapping]] = ..., pooling: _Optional[_Union[PoolingDescriptor, _Mapping]] = ..., direction: _Optional[_Union[PoolingDirection, str]] = ..., tolerance: _Optional[float] = ..., label: _Optional[str] = ...) -> None: ...
+    twin: PoolingConfig
+    repeat: int
+    def __init__(self, input: _Optional[_Union[TensorDescriptor, _Mapping]] = ..., output: _Optional[_Union[TensorDescriptor, _Mapping]] = ..., pooling: _Optional[_Union[PoolingDescriptor, _Mapping]] = ..., direction: _Optional[_Union[PoolingDirection, str]] = ..., tolerance: _Optional[float] = ..., label: _Optional[str] = ..., twin: _Optional[_Union[PoolingConfig, _Mapping]] = ..., repeat: _Optional[int] = ...) -> None: ...
 
 class PoolingDescriptor(_message.Message):
     __slots__ = ("mode", "window", "stride", "dilation", "pad", "pad_after", "padding", "ceil_mode", "output_size", "adaptive_rule", "non_finite", "indices")
