@@ -171,7 +171,7 @@ def _three_taps(rank: int, layout: Layout) -> Iterator[Miss]:
 
 def _depthwise(rank: int, layout: Layout) -> Iterator[Miss]:
     base = Layer(_window(rank, taps=3), layout, groups=_VECTOR, channels=1, filters=1)
-    terms = {
+    terms: Changes = {
         **_SHARED_TERMS,
         "flip": {"flip": True},
         "multiplier": {"filters": 2},
@@ -217,7 +217,7 @@ def _split(rank: int, layout: Layout) -> Iterator[Miss]:
     sizes = {1: (4096,), 2: (64, 64), 3: (16, 16, 16)}[rank]
     axes = tuple(Axis(size, 3, 1, 1, 1, 1) for size in sizes)
     base = Layer(axes, layout, batch=4, channels=2, filters=2)
-    terms = {
+    terms: Changes = {
         "alpha": {"alpha": -1.5},
         "beta": {"beta": 0.5},
         "flip": {"flip": True},
