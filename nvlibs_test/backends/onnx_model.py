@@ -10,7 +10,9 @@ from onnx import helper, numpy_helper
 
 from nvlibs_test.backends.ceil_mode import dropped_windows
 from nvlibs_test.backends.lowering.dialect import Dialect
+from nvlibs_test.backends.onnx_forms import DYNAMIC, PAD_NODE, POOL_FILLS
 from nvlibs_test.backends.programs import (
+    WEIGHTS,
     memory_order,
     memory_shape,
     packed,
@@ -78,6 +80,7 @@ def to_model(
     *,
     qdq: bool = False,
     column_major: bool = False,
+    form: str = "",
 ) -> onnx.ModelProto:
     """One Conv, ConvTranspose, QLinearConv, ConvInteger or pooling node, or raises Unsupported.
 
@@ -85,17 +88,19 @@ def to_model(
     write them. Operands keep their names, and those in `constants` become initializers.
     The opset is the lowest that defines the problem, from 18, unless `opset` is higher.
     With `qdq`, a Conv between DequantizeLinear and QuantizeLinear takes QLinearConv's place.
+    `form` may be one of `other_forms(problem)`. Any other gives the usual model.
     `column_major` is the order of MaxPool's indices. The model's first output is the result.
     """
     require_known(problem.operation, _NODES)
-    graph = _Graph(constants or {}, max(opset, _BASE_OPSET), qdq)
+    graph = _Graph(constants or {}, max(opset, _BASE_OPSET), qdq, form)
     graph.column_major = column_major
     names = {name: graph.operand(name, tensor) for name, tensor in problem.operands.items()}
     return graph.model(_NODES[problem.operation](graph, problem, names), problem.result)
 
 
 class _Graph:
-    def __init__(self, constants: Mapping[str, Array], opset: int, qdq: bool) -> None:
+    def __init__(self, constants: Mapping[str, Array], opset: int, qdq: bool, form: str) -> None:
+        self.form = form
         self._constants, self._opset, self.qdq = constants, opset, qdq
         self._nodes: list[onnx.NodeProto] = []
         self._inputs: list[onnx.ValueInfoProto] = []
@@ -114,7 +119,9 @@ class _Graph:
             array = self._constants[name].reshape(shape)
             self._initializers.append(numpy_helper.from_array(array, name))
         else:
-            self._inputs.append(helper.make_tensor_value_info(name, _element(tensor), shape))
+            is_dynamic = self.form == DYNAMIC and name not in WEIGHTS
+            sizes = _dynamic_shape(name, tensor) if is_dynamic else shape
+            self._inputs.append(helper.make_tensor_value_info(name, _element(tensor), sizes))
         if tensor.layout != "NHWC":
             return name
         return self.node("Transpose", name, perm=np.argsort(memory_order(tensor)).tolist())
@@ -145,6 +152,10 @@ class _Graph:
     def clip(self, value: str, ends: Sequence[float], tensor: Tensor) -> str:
         return self.node("Clip", value, *(self.constant(end, tensor.dtype) for end in ends))
 
+    def pad(self, value: str, problem: ConvProblem | PoolProblem, fill: float) -> str:
+        pads = self.constant((0, 0, *problem.pad_before, 0, 0, *problem.pad_after), np.int64)
+        return self.node("Pad", value, pads, self.constant(fill, problem.x.dtype))
+
     def model(self, value: str, result: Tensor) -> onnx.ModelProto:
         if result.layout == "NHWC":
             value = self.node("Transpose", value, perm=memory_order(result))
@@ -160,6 +171,11 @@ class _Graph:
 
 def _element(tensor: Tensor) -> int:
     return helper.np_dtype_to_tensor_dtype(tensor.dtype)
+
+
+def _dynamic_shape(name: str, tensor: Tensor) -> Sequence[int | str]:
+    """Only the channels are known, as in an exported model."""
+    return [tensor.shape[1] if axis == 1 else f"{name}_{axis}" for axis in memory_order(tensor)]
 
 
 def _conv_rules(problem: ConvProblem) -> tuple[Padding, ...]:
@@ -199,6 +215,9 @@ def _conv_attributes(problem: ConvProblem) -> dict[str, Any]:
 
 def _forward_node(graph: _Graph, problem: ConvProblem, *inputs: str) -> str:
     attributes = _conv_attributes(problem)
+    if graph.form == PAD_NODE:
+        inputs = (graph.pad(inputs[0], problem, 0), *inputs[1:])
+        attributes["pads"] = [0] * len(attributes["pads"])
     if not problem.transposed:
         return graph.node("Conv", *inputs, **attributes)
     if any(problem.output_padding):
@@ -289,6 +308,10 @@ def _pool(graph: _Graph, problem: PoolProblem, names: Mapping[str, str]) -> str:
     operator, counting, _ = _POOLS[problem.mode]
     if operator == "AveragePool" and "dilations" in attributes:
         graph.require_opset(19)
+    if graph.form == PAD_NODE:
+        # With no pads of its own, it leaves count_include_pad at the default, as exporters do.
+        padded = graph.pad(names["x"], problem, POOL_FILLS[problem.mode])
+        return graph.node(operator, padded, **attributes | {"pads": [0] * len(attributes["pads"])})
     return graph.node(operator, names["x"], **counting, **attributes)
 
 

@@ -21,6 +21,7 @@ from nvlibs_test.backends import onnx_model
 from nvlibs_test.backends.adapter import Adapter, AdapterBackend, P
 from nvlibs_test.backends.hidden_engine import cudnn_algorithm
 from nvlibs_test.backends.lowering.dialect import Dialect
+from nvlibs_test.backends.onnx_forms import other_forms
 from nvlibs_test.backends.onnx_indices import COLUMN_MAJOR, with_plane_indices
 from nvlibs_test.backends.programs import (
     Program,
@@ -154,7 +155,12 @@ class _Runtime:
         if not tf32 and self.provider == "cuda":
             settings["use_tf32"] = 0
         model = onnx_model.to_model(
-            problem, constants, self.opset, qdq=name == "qdq", column_major=name == COLUMN_MAJOR
+            problem,
+            constants,
+            self.opset,
+            qdq=name == "qdq",
+            column_major=name == COLUMN_MAJOR,
+            form=name,
         ).SerializeToString()
         with _translated_errors():
             session = ort.InferenceSession(
@@ -176,7 +182,7 @@ class _ModelAdapter(Adapter[P]):
         if problem.tensors["x"].dtype == BFLOAT16:
             raise Unsupported("onnxruntime takes no bfloat16 array")
         onnx_model.to_model(problem)  # Refuses what ONNX cannot state.
-        return [self._declared(name, problem) for name in ("optimized", "plain")]
+        return [self._declared(name, problem) for name in self._names(problem)]
 
     def prepare(self, problem: P, algorithm: Algorithm) -> Kernel:
         def build(constants: Mapping[str, Array]) -> Program:
@@ -186,6 +192,9 @@ class _ModelAdapter(Adapter[P]):
         if algorithm.name == "plain":
             return as_kernel(problem, build({}))
         return as_kernel(problem, with_constant_weights(problem, build))
+
+    def _names(self, problem: P) -> list[str]:
+        return ["optimized", "plain", *other_forms(problem)]
 
     def _declared(self, name: str, problem: P) -> Algorithm:
         return Algorithm(name, Numerics(deterministic=self._runtime.provider == "cpu"))
@@ -245,20 +254,19 @@ class QuantizedConv(_ConvolutionAdapter[QuantizedConvProblem]):
     problem_type = QuantizedConvProblem
     extensions = (TRANSPOSED, EMPTY, FILTER_ZERO_POINTS)
 
-    def algorithms(self, problem: QuantizedConvProblem) -> list[Algorithm]:
-        algorithms = super().algorithms(problem)
-        if not onnx_model.has_integer_operator(problem):
-            algorithms = []
+    def _names(self, problem: QuantizedConvProblem) -> list[str]:
+        names = ["optimized", "plain"] if onnx_model.has_integer_operator(problem) else []
         if onnx_model.has_qdq_form(problem):
-            algorithms.append(self._declared("qdq", problem))
-        return algorithms
+            names.append("qdq")
+        return [*names, *other_forms(problem)]
 
     def _conv(self, problem: QuantizedConvProblem) -> ConvProblem:
         return problem.conv
 
     def _declared(self, name: str, problem: QuantizedConvProblem) -> Algorithm:
         # Where the qdq pattern is not fused, it is computed in float32 on rounded operands.
-        rule: Requantization | None = None if name == "qdq" else "once_float32"
+        is_qdq = name == "qdq" or not onnx_model.has_integer_operator(problem)
+        rule: Requantization | None = None if is_qdq else "once_float32"
         on_cpu = self._runtime.provider == "cpu"
         return Algorithm(name, Numerics(deterministic=on_cpu, requantization=rule))
 

@@ -17,6 +17,7 @@ from openvino import opset8
 from nvlibs_test.backends import onnx_model
 from nvlibs_test.backends.adapter import Adapter, AdapterBackend, P
 from nvlibs_test.backends.lowering.dialect import Dialect
+from nvlibs_test.backends.onnx_forms import DYNAMIC, other_forms
 from nvlibs_test.backends.onnx_indices import COLUMN_MAJOR, with_plane_indices
 from nvlibs_test.backends.programs import (
     Program,
@@ -61,7 +62,7 @@ _DEFAULT = Algorithm("default", Numerics(deterministic=True))
 
 
 class OpenVinoBackend(AdapterBackend):
-    """The kernel that the plugin picks for a static model with constant weights."""
+    """The kernel that the plugin picks for a model with constant weights."""
 
     alignment = 1
 
@@ -131,7 +132,11 @@ class _Plugin:
             for number, source in enumerate(operands.values()):
                 request.set_input_tensor(number, _tensor(source))
             request.infer(share_outputs=True)
-            return request.get_output_tensor(0).data.view(problem.result.dtype)
+            values = request.get_output_tensor(0).data.view(problem.result.dtype)
+            if not values.size:
+                # After an empty result, this Core's next dynamic model would crash, blaming it.
+                self._core = ov.Core()
+            return values
 
         return run
 
@@ -145,7 +150,10 @@ class _ModelAdapter(Adapter[P]):
     def algorithms(self, problem: P) -> list[Algorithm]:
         self._plugin.require_type(problem.tensors["x"].dtype)
         onnx_model.to_model(problem)  # Refuses what ONNX cannot state.
-        return [_DEFAULT]
+        return [dataclasses.replace(_DEFAULT, name=name) for name in self._names(problem)]
+
+    def _names(self, problem: P) -> list[str]:
+        return ["default", *other_forms(problem)]
 
     def prepare(self, problem: P, algorithm: Algorithm) -> Kernel:
         def build(constants: Mapping[str, Array]) -> Program:
@@ -155,6 +163,7 @@ class _ModelAdapter(Adapter[P]):
                     constants,
                     qdq=algorithm.name == "qdq",
                     column_major=algorithm.name == COLUMN_MAJOR,
+                    form=algorithm.name,
                 )
                 return core.read_model(model.SerializeToString())
 
@@ -187,13 +196,11 @@ class QuantizedConv(_ModelAdapter[QuantizedConvProblem]):
     def dialect(self, problem: QuantizedConvProblem) -> Dialect:
         return onnx_model.conv_dialect(problem.conv)
 
-    def algorithms(self, problem: QuantizedConvProblem) -> list[Algorithm]:
-        algorithms = super().algorithms(problem)
-        if not onnx_model.has_integer_operator(problem):
-            algorithms = []
+    def _names(self, problem: QuantizedConvProblem) -> list[str]:
+        names = ["default"] if onnx_model.has_integer_operator(problem) else []
         if onnx_model.has_qdq_form(problem):
-            algorithms.append(dataclasses.replace(_DEFAULT, name="qdq"))
-        return algorithms
+            names.append("qdq")
+        return [*names, *other_forms(problem)]
 
 
 class Pool(_ModelAdapter[PoolProblem]):
@@ -219,12 +226,15 @@ class AdaptivePool(_ModelAdapter[AdaptivePoolProblem]):
             return super().algorithms(problem)
         self._plugin.require_type(problem.x.dtype)
         require_known(problem.mode, _ADAPTIVE_POOLS)
-        return [_DEFAULT]
+        return [_DEFAULT, dataclasses.replace(_DEFAULT, name=DYNAMIC)]
 
     def prepare(self, problem: AdaptivePoolProblem, algorithm: Algorithm) -> Kernel:
         if not _is_per_bin(problem):
             return super().prepare(problem, algorithm)
-        program = self._plugin.program(problem, lambda core: _adaptive_model(problem))
+        is_dynamic = algorithm.name == DYNAMIC
+        program = self._plugin.program(
+            problem, lambda core: _adaptive_model(problem, is_dynamic=is_dynamic)
+        )
         return as_kernel(problem, program)
 
 
@@ -240,7 +250,7 @@ class PoolIndices(_ModelAdapter[PoolIndicesProblem]):
 
     def algorithms(self, problem: PoolIndicesProblem) -> list[Algorithm]:
         if isinstance(problem.pool, AdaptivePoolProblem):
-            return AdaptivePool(self._plugin).algorithms(problem.pool)
+            return AdaptivePool(self._plugin).algorithms(problem.pool)[:1]  # Static only.
         return [*super().algorithms(problem), dataclasses.replace(_DEFAULT, name=COLUMN_MAJOR)]
 
     def prepare(self, problem: PoolIndicesProblem, algorithm: Algorithm) -> Kernel:
@@ -257,9 +267,13 @@ def _is_per_bin(problem: AdaptivePoolProblem) -> bool:
     return problem.rule == "PER_BIN" and problem.direction == "fwd"
 
 
-def _adaptive_model(problem: AdaptivePoolProblem, ports: tuple[int, ...] = (0,)) -> Any:
+def _adaptive_model(
+    problem: AdaptivePoolProblem, ports: tuple[int, ...] = (0,), is_dynamic: bool = False
+) -> Any:
     """`ports` are the operator's outputs that the model returns: 0 the values, 1 the indices."""
-    x = opset8.parameter(list(memory_shape(problem.x)), _TYPES[problem.x.dtype])
+    sizes = zip(memory_order(problem.x), memory_shape(problem.x))
+    shape = [-1 if is_dynamic and axis != 1 else size for axis, size in sizes]
+    x = opset8.parameter(shape, _TYPES[problem.x.dtype])
     planar = opset8.transpose(x, np.argsort(memory_order(problem.x)))
     pool = _ADAPTIVE_POOLS[problem.mode](planar, np.array(problem.output_size))
     order = np.array(memory_order(problem.y))

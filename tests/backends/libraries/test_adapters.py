@@ -28,6 +28,8 @@ DECLINED = {
 }
 # The fault `odd_int8_filter`, whose verdict is compared with the library alone below.
 WRONG_WITHOUT_VNNI = {("openvino", "ordinary/quantized/reference/fwd", "rounding")}
+# The fault `dynamic_transposed_same`, which is compared there too.
+WRONG_WHEN_DYNAMIC = {("openvino", "ordinary/conv/reference/bwd_data", "dynamic", "shape")}
 
 
 def backends():
@@ -44,8 +46,9 @@ def backends():
 def test_ordinary_cases_pass_and_only_what_the_library_lacks_is_declined(tmp_path, backend):
     run = run_pytest(tmp_path, f"--proto_path={HERE}/ordinary.textproto", f"--nv_backend={backend}")
     rows = [row for row in run.rows if row["outcome"] != "unsupported"]
-    wrong = {(backend, row["id"], row["check"]) for row in rows if row["outcome"] != "passed"}
-    assert wrong <= WRONG_WITHOUT_VNNI and run.status == bool(wrong), run.output
+    failed = {(backend, r["id"], r["algo"], r["check"]) for r in rows if r["outcome"] != "passed"}
+    wrong = {(backend, name, check) for _, name, _, check in failed - WRONG_WHEN_DYNAMIC}
+    assert wrong <= WRONG_WITHOUT_VNNI and run.status == bool(failed), run.output
     statable = {row["id"] for row in run.rows if not re.search(DECLINED[backend], row["id"])}
     assert {row["id"] for row in rows} == statable
     assert not any(row["guards"] for row in rows)

@@ -8,12 +8,13 @@ from onnx import TensorProto, helper, numpy_helper
 os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1")
 
 
-def run(engine, kind, x, constants=(), opset=18, outputs=("y",), **attributes):
+def run(engine, kind, x, constants=(), opset=18, outputs=("y",), sizes=None, **attributes):
     named = [numpy_helper.from_array(np.asarray(c), f"c{i}") for i, c in enumerate(constants)]
     node = helper.make_node(kind, ["x", *(tensor.name for tensor in named)], outputs, **attributes)
     element = helper.np_dtype_to_tensor_dtype(x.dtype)
     ends = [
-        [helper.make_tensor_value_info(n, element, s)] for n, s in (("x", x.shape), ("y", None))
+        [helper.make_tensor_value_info(n, element, s)]
+        for n, s in (("x", sizes or x.shape), ("y", None))
     ]
     if len(outputs) > 1:  # Then y is MaxPool's indices.
         ends[1] = [helper.make_tensor_value_info("y", TensorProto.INT64, None)]
@@ -110,3 +111,14 @@ def empty_output(engine):
 def column_major_indices(engine):
     window = {"kernel_shape": [2, 2], "strides": [2, 2], "storage_order": 1}
     return run(engine, "MaxPool", count(1, 1, 2, 4), outputs=("max", "y"), **window), [[[[3, 7]]]]
+
+
+def dynamic_transposed_same(engine):
+    x, w = np.ones((1, 1, 5), "f"), np.ones((1, 1, 3), "f")
+    y = run(engine, "ConvTranspose", x, [w], sizes=["N", 1, "L"], auto_pad="SAME_UPPER")
+    return y.ravel(), [2, 3, 3, 3, 2]
+
+
+def dynamic_empty_average(engine):
+    window = {"kernel_shape": [5], "strides": [5], "ceil_mode": 1}
+    return run(engine, "AveragePool", count(1, 1, 4), sizes=["N", 1, "L"], **window).ravel(), [1.5]

@@ -57,3 +57,9 @@ def inference_nhwc_adaptive(engine):
 
 def empty_output(engine):
     return functional.max_pool2d(paddle.ones([1, 1, 2, 1]), 2, 2).shape, [1, 1, 1, 0]
+
+
+def inference_grouped_transposed(engine):
+    paddle.set_default_dtype("float32")
+    conv = nn.Conv2DTranspose(2, 2, 3, groups=2, data_format="NHWC")
+    return deployed(conv, np.ones((1, 3, 3, 2), "f")).shape, [1, 5, 5, 2]
