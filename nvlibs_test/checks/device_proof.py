@@ -58,7 +58,8 @@ def prove_data(one: Pass, device: Memory) -> None:
 @functools.lru_cache(maxsize=256)
 def _prove_draws(distribution: Distribution, rank: int, dtype: DType, device: Memory) -> None:
     def drawn(memory: Memory) -> Array:
-        array = memory.xp.empty(_SAMPLE_SHAPE[:rank], dtype)
+        # CuPy can view an FP8 type, but not allocate it.
+        array = memory.xp.empty(_SAMPLE_SHAPE[:rank], f"u{dtype.itemsize}").view(dtype)
         fill_by_index(array, distribution, "proof")
         return to_host(bits(array))
 

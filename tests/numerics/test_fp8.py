@@ -5,10 +5,13 @@ import pytest
 
 import nvlibs_test
 from nvlibs_test.backends.numpy.backend import NumpyBackend
+from nvlibs_test.checks import device_proof
+from nvlibs_test.checks.memory import CudaMemory
 from nvlibs_test.core import fp8
 from nvlibs_test.core.arrays import bits, convert, to_host
 from nvlibs_test.core.element_types import DOUBLE, E4M3, E5M2, ELEMENT_TYPES, FLOAT
 from nvlibs_test.core.errors import BadInput
+from nvlibs_test.numerics.data import Uniform
 from nvlibs_test.numerics.fp8 import unrounded
 from nvlibs_test.ops.conv.definition import definition
 from tests.support.fp8_cases import fp8_items
@@ -42,6 +45,10 @@ def test_conversion_on_a_device(dtype, cupy):
     np.testing.assert_array_equal(
         convert(stored, DOUBLE).get(), floats.astype(dtype).astype(DOUBLE)
     )
+
+
+def test_a_device_draws_the_same_data_for_a_large_case(cupy):
+    device_proof._prove_draws(Uniform(-1, 1), 4, E4M3, CudaMemory(0))  # Raises where they differ.
 
 
 @each_type
