@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from nvlibs_test.backends.registry import backend_for, explained
 from nvlibs_test.checks import page_faults
 from nvlibs_test.checks.arena import ArenaBuffers, fits_an_arena
@@ -225,7 +227,9 @@ class CheckEngine:
             with own_code():
                 call = buffers.new_call(algorithm.workspace_bytes)
             start = time.perf_counter()
-            with self.watch(algorithm.name, timeout), buffers.watched():
+            # On special values, a NumPy kernel's warnings of NaN or overflow are no fault.
+            quiet = np.errstate(all="ignore") if one.special else contextlib.nullcontext()
+            with self.watch(algorithm.name, timeout), buffers.watched(), quiet:
                 kernel(call)
                 self.memory.synchronize()
             del call  # Dropping the call frees its workspace before the next one is allocated.

@@ -95,12 +95,14 @@ def assign(target: Array, source: Array) -> Array:
 
 def from_vectors(array: Array) -> Array:
     """An NCHW_VECT_C array, indexed N, C / 4, spatial, lane, as N, C, spatial. May be a copy."""
-    return module_of(array).moveaxis(array, -1, 2).reshape(len(array), -1, *array.shape[2:-1])
+    batch, vectors, *sizes, _ = array.shape
+    return module_of(array).moveaxis(array, -1, 2).reshape(batch, vectors * LANES, *sizes)
 
 
 def to_vectors(array: Array) -> Array:
     """The inverse of `from_vectors`."""
-    return module_of(array).moveaxis(array.reshape(len(array), -1, LANES, *array.shape[2:]), 2, -1)
+    batch, channels, *sizes = array.shape
+    return module_of(array).moveaxis(array.reshape(batch, channels // LANES, LANES, *sizes), 2, -1)
 
 
 def boxes(shape: Sequence[int], limit: int) -> Iterator[Box]:

@@ -88,3 +88,13 @@ def test_shrinking_can_keep_a_problem_empty():
         limit = candidates.complexity(item)
         simpler = [step for step in candidates.steps(item) if candidates.complexity(step) < limit]
         assert any(step.problem.is_empty for step in simpler)
+
+
+def test_an_empty_batch_may_have_vectors_or_indices():
+    vectors = "input { dimension: [0, 4, 5, 5] data_type: DATA_INT8x4 }"
+    indices = "input { dimension: [0, 3, 4, 4] } pooling { window: [2, 2] indices: true }"
+    for item in (
+        *items(f"{vectors} filter {{ dimension: [4, 4, 3, 3] }}"),
+        *load_text(f"pooling_test {{ reference {{ {indices} }} }}").items,
+    ):
+        assert {row.outcome for row in check(start_backend("numpy", {}), item)} == {"passed"}

@@ -13,6 +13,7 @@ from nvlibs_test.core.backend import check_shape
 from nvlibs_test.core.element_types import DOUBLE, FLOAT, FORMATS
 from nvlibs_test.core.problem import EMPTY
 from nvlibs_test.ops.conv.definition import sums_of_products
+from nvlibs_test.ops.fused_conv.activations import ACTIVATION_RANGES
 from nvlibs_test.ops.pool.definition import definition as pooled
 from tools.faults.conv import altered, fault, finish, honest, sums
 from tools.faults.planting import Fault
@@ -71,10 +72,11 @@ def _normalized(x, f):
 
 def _fused(activate=np.clip, bias_of=lambda call: call.bias):
     def kernel(call):
-        limits = {"NO_ACTIVATION": (-np.inf, np.inf), "RELU": (0, np.inf), "RELU6": (0, 6)}
         wide = np.array(call.y, DOUBLE)
-        store(wide, sums(call.conv), *call.problem.scaling, bias_of(call))
-        store(call.y, activate(wide, *limits[call.problem.activation]))
+        store(wide, sums(call.conv), *call.problem.scaling)
+        if call.problem.bias:
+            wide += bias_of(call).astype(DOUBLE)
+        store(call.y, activate(wide, *ACTIVATION_RANGES[call.problem.activation]))
 
     return kernel
 
@@ -84,7 +86,7 @@ def _bias_of_nonzero_images(call):
 
 
 def _clamps(p):
-    return p.activation in ("NO_ACTIVATION", "RELU", "RELU6")
+    return p.activation in ACTIVATION_RANGES and not p.residual
 
 
 def _nothing_summed(call):

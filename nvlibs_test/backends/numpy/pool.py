@@ -60,6 +60,7 @@ class AdaptivePool(Adapter[AdaptivePoolProblem]):
 
 class PoolIndices(Adapter[PoolIndicesProblem]):
     problem_type = PoolIndicesProblem
+    extensions = (EMPTY,)
 
     def algorithms(self, problem: PoolIndicesProblem) -> list[Algorithm]:
         return _algorithms(problem.pool)
@@ -93,6 +94,8 @@ def _run(lines: list[_Line], call: PoolCall) -> None:
 
 def _run_with_indices(lines: list[_Line], call: PoolIndicesCall) -> None:
     p, xp = call.problem, module_of(call.x)
+    if p.is_empty:
+        return
     working, area = DOUBLE if p.x.dtype == DOUBLE else FLOAT, math.prod(p.x.shape[2:])
     for planes in boxes(p.x.shape[:2], _SLICE_ELEMENTS // max(area, math.prod(p.y.shape[2:]))):
         x = _spatial_first(convert(call.x[planes], working))

@@ -74,6 +74,7 @@ class PoolIndices(Adapter[PoolIndicesProblem]):
     """torch's indices are ours."""
 
     problem_type = PoolIndicesProblem
+    extensions = (EMPTY,)
 
     def __init__(self, device: Device) -> None:
         self._device = device

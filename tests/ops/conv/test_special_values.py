@@ -175,3 +175,12 @@ def test_fuzz_draws_them_and_shrink_keeps_or_drops_them():
     (item,) = items(f"{LAYER} {NAN}")
     simpler = {step.problem.non_finite for step in candidates.steps(item)}
     assert simpler == {"FINITE_ONLY", "INFINITIES", "INFINITIES_AND_NAN"}
+
+
+@pytest.mark.filterwarnings("error")
+def test_numpys_warnings_about_nan_do_not_fail_a_kernel():
+    def kernel(call):
+        call.y[...] = call.x.sum() * 0
+        honest(call)
+
+    assert check(kernel, items(f"{LAYER} {NAN}")[0])[0].outcome == "passed"
