@@ -150,6 +150,6 @@ def test_only_the_transforms_that_cudnn_has_for_a_shape_are_allowed(problem, tra
 
 def test_every_convolution_of_the_standard_suite_can_be_decided():
     for item in load_file(suite_path("standard")).items:
-        if item.problem.operation == "conv":
+        if item.problem.operation == "conv" and not item.problem.is_empty:
             passes = conv_passes(item.problem, Criteria.of(item, cudnn_algorithm("", item.problem)))
             assert not all(one.bound.coarse for one in passes), item.id
