@@ -89,7 +89,7 @@ def test_a_window_is_refused_exactly_when_it_sees_only_padding():
 # The second line of each config is the one to blame.
 BAD_POOLING = [
     ("pooling { }", "needs a window or an output_size"),
-    ("pooling { window: [8, 2] }", "the window spans 8 but the padded input only 6"),
+    ("pooling { window: [7, 2] }", "the window spans 7 but the padded input only 6"),
     ("pooling { window: [2, 0] }", "window must be positive"),
     ("pooling { window: [2, 2, 2] }", "3 values for 2 spatial axes"),
     ("pooling { window: [2, 2] pad: [2, 0] }", "window 0 sees only padding"),

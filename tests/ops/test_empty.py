@@ -98,3 +98,11 @@ def test_an_empty_batch_may_have_vectors_or_indices():
         *load_text(f"pooling_test {{ reference {{ {indices} }} }}").items,
     ):
         assert {row.outcome for row in check(start_backend("numpy", {}), item)} == {"passed"}
+
+
+def test_without_a_stride_the_empty_output_must_be_stated():
+    config = "input { dimension: [1, 2, 3] } pooling { window: 4 }"
+    with pytest.raises(BadInput, match="If that is meant, state the output's dimension"):
+        load_text(f"pooling_test {{ reference {{ {config} }} }}")
+    config += " output { dimension: [1, 2, 0] }"
+    assert load_text(f"pooling_test {{ reference {{ {config} }} }}").items[0].problem.is_empty

@@ -38,7 +38,8 @@ def read(config: Config) -> list[PoolProblem]:
         window=pool.window,
         stride=pool.stride,
         ceil_mode=pool.ceil_mode,
-        may_be_empty=True,
+        # Without a stride or a stated output, a window that does not fit is most likely a slip.
+        may_be_empty=bool(config.output.dimension) or max(pool.stride, default=1) > 1,
         **read_padding(pool),
         **shared,
     )

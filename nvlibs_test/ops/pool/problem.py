@@ -272,9 +272,10 @@ def _outputs(axis: Axis, ceil_mode: bool) -> int:
 def _check_windows(number: int, axis: Axis, outputs: int, mode: PoolMode) -> None:
     fields = ("pooling.window", "input.dimension", "pooling")
     if outputs < 1:
+        hint = ". If that is meant, state the output's dimension" if outputs == 0 else ""
         raise InvalidProblem(
             f"the output is empty: on spatial axis {number} the window spans {axis.reach}"
-            f" but the padded input only {axis.size + axis.before + axis.after}",
+            f" but the padded input only {axis.size + axis.before + axis.after}{hint}",
             *fields,
         )
     if mode == "avg_include_pad":

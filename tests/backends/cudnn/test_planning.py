@@ -67,6 +67,7 @@ def assert_plans(backend, case):
 def convolutions(suite):
     """Each distinct problem, with the id of an item that has it."""
     items = [item for file in load_paths([suite_path(suite)]) for item in file.items]
+    items = [item for item in items if not item.problem.is_empty]  # cuDNN takes no size of 0.
     return list({i.problem: i.id for i in items if i.problem.operation == "conv"}.items())
 
 

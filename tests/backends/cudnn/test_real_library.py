@@ -170,6 +170,7 @@ def test_pooling_descriptors_read_back_as_the_problem(real_library, variant):
 @pytest.mark.parametrize("suite", ["smoke", "standard"])
 def test_cudnn_agrees_with_every_output_size_of_a_suite(real_library, suite):
     problems = {item.problem for item in load_file(suite_path(suite)).items}
+    problems = {each for each in problems if not each.is_empty}  # cuDNN takes no size of 0.
     described = 0
     for each in problems:
         with contextlib.suppress(Unsupported):
