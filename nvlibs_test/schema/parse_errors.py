@@ -116,7 +116,7 @@ def _nearest_homes(name: str, root: MessageType, path: Path) -> list[tuple[Path,
 def _messages(kind: MessageType, path: Path = ()) -> Iterator[tuple[Path, MessageType]]:
     yield path, kind
     for field in kind.fields:
-        if field.message_type:
+        if field.message_type and field.message_type != kind:  # A config's twin is a config.
             yield from _messages(field.message_type, (*path, field.name))
 
 

@@ -103,7 +103,7 @@ def test_zeros_fail_every_shipped_case(name):
     assert weak == (WEAK_ON_PURPOSE if name == "regressions" else set())
     engine = CheckEngine(Settings(), Declared(zeros))
     small = [i for i in items if i.problem.multiply_adds + i.problem.result.size < 1 << 18]
-    small = [i for i in small if not i.problem.is_empty]  # There, zeros are right.
+    small = [i for i in small if not i.problem.extensions]  # The kernel takes none.
     for item in small[:: 1 + len(small) // 60]:
         (row,) = engine.check(item)
         assert row.outcome in (("failed", "unsupported") if item.label in weak else ("failed",))

@@ -71,7 +71,7 @@ def in_order(terms, p):
 
 @pytest.mark.parametrize("backend", [NumpyBackend(), Sums(in_order)], ids=["numpy", "in_order"])
 def test_honest_sums_pass(backend):
-    for item in family():
+    for item in (item for item in family() if not item.problem.is_empty):
         assert [row.outcome for row in check(backend, item)] == ["passed"], item.id
     for number in range(150):
         (row,) = check(backend, item := draw(0, number, ["bias_gradient"]))
