@@ -1,4 +1,4 @@
-"""What a back end implements. docs/own-kernel.md is the guide."""
+"""What a back end implements. docs/own-backend.md is the guide."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -112,7 +112,7 @@ class Backend:
     #: The names of the operations that it is offered, which docs/operations.md lists. All others
     #: are reported as unsupported.
     operations: Collection[str] = ("conv",)
-    #: The optional features that it knows, which docs/own-kernel.md lists. A problem with any
+    #: The optional features that it knows, which docs/own-backend.md lists. A problem with any
     #: other is reported as unsupported.
     extensions: Collection[str] = ()
     #: The bytes that it needs each tensor's address to be a multiple of: a power of two up to 256.

@@ -89,7 +89,7 @@ def test_a_suite_plans_with_no_bad_parameter(backend, suite, part):
 
 
 def test_the_engines_that_keep_half_partial_sums_on_resnets_stem(backend):
-    """docs/gpu.md names them, since the legacy algorithms that may run them do not declare it."""
+    """docs/cudnn.md names them, since the legacy algorithms that may run them do not declare it."""
     layers = load_paths([running.ROOT / "tools/gpu_check/layers.textproto"])[0].items
     found = {
         item.problem.direction: {
