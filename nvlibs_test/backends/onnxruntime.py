@@ -62,6 +62,7 @@ _DILATED_SAME_REFUSAL = "Dilation not supported for AutoPadType"
 _REFUSALS = re.compile(
     f"Pad should be smaller than kernel|{_DILATED_SAME_REFUSAL}"
     "|official support for domain|fallback to CPU EP has been explicitly disabled"
+    "|Non per-tensor quantization is not supported"
 )
 _FATAL_ONLY = 4  # Errors arrive as exceptions; the log would repeat them.
 
