@@ -22,7 +22,7 @@ from tests.support.cudnn_problems import (
     integer,
     pooling,
 )
-from tests.support.running import check
+from tests.support.running import check, items
 
 on_standin = pytest.mark.needs("cupy", "nvidia.cudnn")
 FUSED_CALL = "cudnnConvolutionBiasActivationForward"
@@ -163,3 +163,22 @@ def test_bad_param_refuses_only_the_undocumented(
 def test_a_planted_fault_is_caught(backend, monkeypatch, fault, case, cause):
     monkeypatch.setenv("STANDIN_FAULT", fault)
     assert {(row.outcome, row.check) for row in check(backend, case)} == {("failed", cause)}
+
+
+@pytest.mark.needs("cupy", "nvidia.cudnn")
+@pytest.mark.parametrize(
+    ("fields", "refusal"),
+    [
+        ("residual {} one_minus_alpha: 0.5", None),
+        ("residual_is_input: true", None),
+        ("residual { format: TENSOR_NHWC }", "the output's strides"),
+        ("residual {} residual_last: true", "ahead of the activation"),
+        ("residual {} beta: 1", "adds one tensor"),
+    ],
+)
+def test_a_residual_is_the_side_input_where_it_can_be(standin, fields, refusal):
+    layer = "input { dimension: [1, 4, 5, 4] } filter { dimension: [4, 4, 1, 1] } activation: RELU"
+    (item,) = items(f"{layer} {fields}")
+    rows = check(CudnnBackend(**standin), item, reference="cpu")
+    assert {row.outcome for row in rows} == {"unsupported" if refusal else "passed"}
+    assert (refusal or "") in rows[0].reason
