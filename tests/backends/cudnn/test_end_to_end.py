@@ -35,6 +35,16 @@ def test_smoke_passes(run_cases, backend):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
+def test_engines_that_promise_nothing_about_nan_must_lose_none(run_cases, backend):
+    filters = "*/non_finite.1x1.nhwc/*/fwd:*/clamped.1x1.bias_relu.float.nhwc/*"
+    status, rows, output = run_cases(backend, "--nv_suite=special", f"--gtest_filter={filters}")
+    assert status == 0, output
+    passed = [row for row in rows if row["outcome"] == "passed"]
+    assert len({row["id"] for row in passed}) == 2
+    assert all(row["numerics"]["spreads_nan"] for row in passed)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize(
     ("fault", "status", "outcome", "check"),
     [

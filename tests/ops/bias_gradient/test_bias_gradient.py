@@ -48,6 +48,7 @@ class Sums(Backend):
     """`add` takes y as channels by terms, and gives each channel's sum."""
 
     operations = ("bias_gradient",)
+    alignment = 1
 
     def __init__(self, add):
         self._add = add
