@@ -23,6 +23,7 @@ GEOMETRIES = [
     {"pad": (1, 0), "stride": (3, 2), "alpha": -0.75, "beta": 0.5},
     {"pad": (0, 2), "pad_after": (-1, 2), "dilation": (2, 1), "beta": 1},
     {"x": (2, 8, 19), "w": (24, 8, 4), "pad": (3,), "stride": (2,), "flip": True},
+    {"w": (8, 24, 3, 4), "transposed": True, "stride": (3, 2), "output_padding": (2, 1)},
 ]
 
 
