@@ -50,6 +50,7 @@ def assembled(blocks, tensor):
 
 
 def reference(p, inputs):
+    p = getattr(p, "pool", p)  # Of a pooling with indices, the values are compared.
     if p.operation.endswith("pool"):
         return pool.pool(p, inputs[0])
     if p.operation == "quantized_conv":

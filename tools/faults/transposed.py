@@ -59,10 +59,10 @@ def _channels_of_an_ordinary_filter(call):
 
 def _fused(bias_where):
     def kernel(call):
-        values = sums(call.conv)
+        values, bias = sums(call.conv), None
         if call.bias is not None:
-            values += np.array(call.bias, values.dtype) * bias_where(call.problem.conv)
-        store(call.y, values, activation=call.problem.activation)
+            bias = np.array(call.bias, values.dtype) * bias_where(call.problem.conv)
+        store(call.y, call.problem.finish(values, bias, None))
 
     return kernel
 

@@ -8,6 +8,7 @@ from tests.support.suites import suite_problems
 
 def test_cudnns_int8_configs_are_there():
     plain = [p for p in suite_problems("quantized_conv") if not p.quantization]
+    plain = [p for p in plain if not p.conv.transposed]
     assert {(p.x.dtype, p.y.dtype, p.x.layout) for p in plain} == {
         *itertools.product((INT8, UINT8), (INT8, FLOAT), ["NHWC"]),
         (INT8, INT8, "NCHW_VECT_C"),
