@@ -39,7 +39,9 @@ def test_each_term_of_a_path_is_the_only_one_broken_in_each_direction(floats, pa
         if len(broken := broken_terms(p, layout, *PATHS[path])) <= 1
     }
     on_an_axis = ["taps", "stride", "before", "after"]
-    whole = ["x", "w", "y", "alpha", "beta", "grouping", "vectors"]
+    whole = ["alpha", "beta", "grouping", "vectors"]
+    if (path, layout) not in (("3x3", "NHWC"), ("depthwise", "NCHW")):
+        whole += ["x", "w", "y"]
     if path != "pointwise":  # One tap is the same dilated or flipped.
         on_an_axis.append("dilation")
         whole.append("flip")

@@ -93,9 +93,8 @@ class Miss(NamedTuple):
 Changes = Mapping[str, Mapping[str, Any]]  # By a term's name, the fields that break it.
 Path = Callable[[int, Layout], Iterator[Miss]]  # Takes the rank and the layout.
 
-_SHARED_TERMS: Changes = {
-    "alpha": {"alpha": -1.5},
-    "beta": {"beta": 0.5},
+_BLEND_TERMS: Changes = {"alpha": {"alpha": -1.5}, "beta": {"beta": 0.5}}
+_LAYOUT_TERMS: Changes = {
     "x_layout": {"other_layout": "x"},
     "w_layout": {"other_layout": "w"},
     "y_layout": {"other_layout": "y"},
@@ -104,6 +103,12 @@ _DENSE_TERMS: Changes = {
     "groups": {"groups": 2},
     "channel_tail": {"channels": _VECTOR + 1},
     "filter_tail": {"filters": _VECTOR + 1},
+}
+_DEPTHWISE_TERMS: Changes = {
+    "multiplier": {"filters": 2},
+    "two_per_group": {"channels": 2},
+    "group_tail": {"groups": _VECTOR + 1},
+    "two_groups": {"groups": 2},
 }
 _ONE_TAP_TERMS: Changes = {
     "taps": {"taps": 2},
@@ -115,19 +120,19 @@ _ONE_TAP_TERMS: Changes = {
 }
 _THREE_TAP_TERMS: Changes = {
     "fewer_taps": {"taps": 2},
-    "more_taps": {"taps": 4},
     "stride": {"stride": 2},
     "dilation": {"dilation": 2},
     "no_lead_pad": {"before": 0},
     "no_trail_pad": {"after": 0},
 }
 # A kernel that is not given the trailing pad asks instead whether the output has the input's size.
-# Here, as in `shift`, that pad makes it so.
+# In the `same_size` terms, as in `shift`, that pad makes it so.
 _ONE_TAP_SAME_SIZE: Changes = {
     "same_size_taps": {"taps": 2, "after": 1},
     "same_size_lead_pad": {"before": 1, "after": -1},
 }
-_THREE_TAP_SAME_SIZE: Changes = {
+_RARER_THREE_TAP_TERMS: Changes = {
+    "more_taps": {"taps": 4},
     "same_size_taps": {"taps": 2, "after": 0},
     "same_size_dilation": {"dilation": 2, "after": 3},
     "same_size_no_lead_pad": {"before": 0, "after": 2},
@@ -152,43 +157,39 @@ def _pointwise(rank: int, layout: Layout) -> Iterator[Miss]:
     yield from _only_if(rank == 2, _on_each_axis(base, _ONE_TAP_SAME_SIZE))
     if rank > 1:
         yield from _on_all_axes(base, {"only_trail_pads": {"after": 1}}, True)
-    yield from _of_the_layer(base, {**_SHARED_TERMS, **_DENSE_TERMS}, rank == 2)
+    yield from _of_the_layer(base, {**_BLEND_TERMS, **_LAYOUT_TERMS, **_DENSE_TERMS}, rank == 2)
     # This path multiplies whole images as matrices, so it is the one that minds every gap.
     yield from _gaps(base, _VECTOR, lambda axis: rank == 2 or (rank == 3 and axis in (2, 3)))
 
 
 def _three_taps(rank: int, layout: Layout) -> Iterator[Miss]:
     base = Layer(_window(rank, taps=3), layout)
-    yield Miss("hit", base, True)
-    yield from _on_each_axis(base, _THREE_TAP_TERMS)
-    yield from _only_if(rank == 2, _on_each_axis(base, _THREE_TAP_SAME_SIZE))
-    yield from _as_volumes(base, layout == "NCHW")
-    yield from _on_all_axes(base, _PLAIN_WINDOWS, True)
-    terms = {**_SHARED_TERMS, **_DENSE_TERMS, "flip": {"flip": True}}
-    yield from _of_the_layer(base, terms, rank == 2)
-    yield from _gaps(base, 1, lambda axis: (rank, layout) == (2, "NCHW"))
+    yield from _around_three_taps(base, _DENSE_TERMS, "NCHW", has_volumes=True)
 
 
 def _depthwise(rank: int, layout: Layout) -> Iterator[Miss]:
     base = Layer(_window(rank, taps=3), layout, groups=_VECTOR, channels=1, filters=1)
-    terms: Changes = {
-        **_SHARED_TERMS,
-        "flip": {"flip": True},
-        "multiplier": {"filters": 2},
-        "two_per_group": {"channels": 2},
-        "group_tail": {"groups": _VECTOR + 1},
-        "two_groups": {"groups": 2},
-    }
+    yield from _around_three_taps(base, _DEPTHWISE_TERMS, "NHWC", has_volumes=False)
+
+
+def _around_three_taps(
+    base: Layer, count_terms: Changes, usual_layout: Layout, has_volumes: bool
+) -> Iterator[Miss]:
+    """`standard` has the rarer terms only in 2-D and the path's usual layout. `has_volumes` says
+    that such a path is common at the other ranks too.
+    """
+    rank = len(base.axes)
+    is_usual = (rank, base.layout) == (2, usual_layout)
     yield Miss("hit", base, True)
     for miss in _on_each_axis(base, _THREE_TAP_TERMS):
-        yield miss._replace(
-            in_standard=rank == 2 or (miss.name.endswith("_d") and layout == "NHWC")
-        )
-    is_usual = (rank, layout) == (2, "NHWC")
-    yield from _only_if(is_usual, _on_each_axis(base, _THREE_TAP_SAME_SIZE))
+        on_the_depth = miss.name.endswith("_d") and base.layout == usual_layout
+        yield miss if has_volumes else miss._replace(in_standard=rank == 2 or on_the_depth)
+    yield from _only_if(is_usual, _on_each_axis(base, _RARER_THREE_TAP_TERMS))
     yield from _as_volumes(base, is_usual)
-    yield from _on_all_axes(base, _PLAIN_WINDOWS, rank == 2)
+    yield from _on_all_axes(base, _PLAIN_WINDOWS, is_usual or (has_volumes and rank > 1))
+    terms = {**_BLEND_TERMS, **count_terms, "flip": {"flip": True}}
     yield from _of_the_layer(base, terms, rank == 2)
+    yield from _of_the_layer(base, _LAYOUT_TERMS, is_usual)
     yield from _gaps(base, 1, lambda axis: is_usual)
 
 
@@ -209,7 +210,9 @@ def _vectors(rank: int, layout: Layout) -> Iterator[Miss]:
     }
     yield Miss("hit", base, True)
     yield from _of_the_layer(base, widths, rank > 1)
-    yield from _of_the_layer(base, {**_SHARED_TERMS, "groups": {"groups": 2}}, rank == 2)
+    yield from _of_the_layer(
+        base, {**_BLEND_TERMS, **_LAYOUT_TERMS, "groups": {"groups": 2}}, rank == 2
+    )
     yield from _gaps(base, 1, lambda axis: rank == 2 or (rank == 3 and axis == 2))
 
 
@@ -218,8 +221,7 @@ def _split(rank: int, layout: Layout) -> Iterator[Miss]:
     axes = tuple(Axis(size, 3, 1, 1, 1, 1) for size in sizes)
     base = Layer(axes, layout, batch=4, channels=2, filters=2)
     terms: Changes = {
-        "alpha": {"alpha": -1.5},
-        "beta": {"beta": 0.5},
+        **_BLEND_TERMS,
         "flip": {"flip": True},
         "groups": {"groups": 2, "channels": 1},
         "odd_batch": {"batch": 5},
@@ -229,7 +231,7 @@ def _split(rank: int, layout: Layout) -> Iterator[Miss]:
         "dilation": {"dilation": 2, "before": 2, "after": 2},
     }
     yield Miss("hit", base, True)
-    yield from _of_the_layer(base, terms, rank == 2)
+    yield from _of_the_layer(base, terms, (rank, layout) == (2, "NCHW"))
     yield from _on_all_axes(base, windows, rank == 2)
     yield from _as_volumes(dataclasses.replace(base, channels=1), layout == "NCHW")
     taps = {1: 65, 2: 9, 3: 5}[rank]
@@ -309,12 +311,14 @@ def _window(rank: int, taps: int) -> tuple[Axis, ...]:
 
 def _on_each_axis(base: Layer, terms: Changes) -> Iterator[Miss]:
     """Kernels mostly treat every rank as 2-D code inside a loop over depth. So `standard` has the
-    2-D axes and the depth in both layouts, and the other axes in one, by turns.
+    2-D axes and the depth in both layouts. In 1-D it has one layout, and in 3-D one of the other
+    two axes in one layout, by turns.
     """
     rank = len(base.axes)
     for turn, (term, change) in enumerate(terms.items()):
         for number, name in enumerate(_AXIS_NAMES[rank]):
             its_turn = base.layout == _LAYOUTS[(turn + number) % 2]
+            its_turn &= rank == 1 or number == 1 + turn // 2 % 2
             layer = _with_axes(base, [number], change)
             yield Miss(f"{term}_{name}", layer, rank == 2 or name == "d" or its_turn)
 

@@ -45,11 +45,8 @@ _OTHER_QUANTIZATION: dict[str, Any] = {
 }
 # Where the twin has less precision, it is the item that a kept plan would spoil.
 _IN_EVERY_DIRECTION: Pairs = {
-    **dict(axis_pairs("hw")),
+    **{name: pair for name, pair in axis_pairs("hw") if not name.startswith("size")},
     **PAD_PAIRS,
-    "batch": ({}, {"batch": 3}),
-    "channels": ({}, {"more_channels": 1}),
-    "filters": ({}, {"more_filters": 1}),
     "groups": ({}, {"groups": 2}),
     "mode": ({}, {"flip": True}),
     "alpha": ({}, {"alpha": -1.5}),
@@ -63,6 +60,10 @@ _IN_EVERY_DIRECTION: Pairs = {
     "type": ({}, {"dtype": HALF}),
 }
 _FORWARD: Pairs = {
+    **{name: pair for name, pair in axis_pairs("hw") if name.startswith("size")},
+    "batch": ({}, {"batch": 3}),
+    "channels": ({}, {"more_channels": 1}),
+    "filters": ({}, {"more_filters": 1}),
     # A key that was written for two axes loses the first or the last of three.
     **{
         f"3d.{name}": pair
