@@ -79,6 +79,8 @@ def _has_gpu():
 
 
 def _installed(name):
+    if os.path.isabs(name):  # A program, and not a module.
+        return os.path.exists(name)
     try:
         return importlib.util.find_spec(name) is not None
     except ModuleNotFoundError:

@@ -50,6 +50,10 @@ def start_session(config: pytest.Config, worker: WorkerProcess | None = None) ->
     register(Reporter(config, plan, runner), "nvlibs-test-reporter")
     if workers:
         register(XdistController(config, plan), "nvlibs-test-xdist")
+        if any(map(is_remote, workers)):
+            from nvlibs_test.plugin.lost_hosts import LostHosts  # It needs xdist's execnet.
+
+            register(LostHosts(config), "nvlibs-test-lost-hosts")
     else:
         register(CasesPlugin(plan, runner), "nvlibs-test-cases")
 

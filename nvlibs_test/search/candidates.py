@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from random import Random
 from typing import Any
 
@@ -31,6 +31,27 @@ def traits(item: Item) -> frozenset[str]:
     """What sets an item apart from the simplest one. In a minimal item the fault needs each."""
     named = {trait(key, value) for key, value in _views(item)[0].knobs.items()}
     return frozenset(named.union(_extras(item)))
+
+
+def features(item: Item, sizes: bool = True) -> frozenset[str]:
+    """The item's traits without its rank, since a fault on two axes mostly shows on three too."""
+    knobs = _views(item)[0].knobs
+    keys = (key for key in knobs if key[0] != "rank" and (sizes or not knobs.knob(key).is_size))
+    return frozenset({trait(key, knobs[key]) for key in keys}.union(_extras(item)))
+
+
+def stripped(item: Item, kept: Collection[str], keep_sizes: bool) -> Item | None:
+    """The item with no features but those `kept`. None if that is no valid problem."""
+    view = _views(item)[0]
+    changes = {
+        key: view.knobs.knob(key).simplest
+        for key, value in view.knobs.items()
+        if key[0] != "rank"
+        and trait(key, value) not in kept
+        and not (keep_sizes and view.knobs.knob(key).is_size)
+    }
+    dropped: dict[str, Any] = {name: None for name in _extras(item) if name not in kept}
+    return next(_built(dataclasses.replace(item, **dropped), view, changes), None)
 
 
 def leaps(item: Item, rng: Random, tries: int) -> Iterator[Item]:

@@ -4,7 +4,7 @@ import dataclasses
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from nvlibs_test.cases.writer import case_text
 from nvlibs_test.core.flags import flags_for
@@ -13,7 +13,8 @@ from nvlibs_test.core.row import NO_ALGORITHM
 from nvlibs_test.reporting.environment import STEERING_VARIABLES, describe_backend, environment
 from nvlibs_test.reporting.terminal import shown_check
 from nvlibs_test.schema.textproto import printable
-from nvlibs_test.search.candidates import complexity, traits
+from nvlibs_test.search.candidates import complexity, features, traits
+from nvlibs_test.search.causes import cause_of
 from nvlibs_test.search.client import HANG, Failure, SearchClient, failures
 from nvlibs_test.search.shrinking import Finding, Shrinker
 
@@ -31,6 +32,7 @@ class Findings:
         origin: str,
         seconds: float,
         report: Callable[[Failure], None] = lambda _: None,
+        is_known: Callable[[Finding], bool] = lambda _: False,
     ) -> Finding | None:
         """Shrinks a failure for up to `seconds`. Returns its finding if that is a new one."""
         self._latest = [entry for entry in self._latest if entry[0] == failure.item]
@@ -42,8 +44,17 @@ class Findings:
         finding = Finding(failure, origin)
         # It is listed before shrinking, so that an interruption keeps it.
         self.found.append(finding)
+        finding.cause = cause_of(failure, self._client)
+        if alike := next((f for f in earlier if _has_same_cause(f, finding)), None):
+            self.found.pop()
+            alike.lookalikes += 1
+            self._latest.append((failure.item, alike))
+            return None
         shrinker = Shrinker(self._client, finding, report)
         shrinker.shrink(seconds)
+        if is_known(finding):
+            self.found.pop()
+            return None
         twin = next((other for other in earlier if _are_twins(finding, other)), None)
         if twin and (twin.minimal or complexity(finding.failure.item) >= _size(twin)):
             twin.repeats += finding.minimal
@@ -56,7 +67,7 @@ class Findings:
             # The call was only slow. Given its time, it may fail in another way.
             rows = self._client.rows(failure.item, failure.row.algo, "proof")
             others = [f for f in failures(failure.item, rows) if f.kind != HANG]
-            return self.add(others[0], origin, seconds, report) if others else None
+            return self.add(others[0], origin, seconds, report, is_known) if others else None
         self._latest.append((failure.item, finding))
         if twin:  # This time the search got further.
             finding.repeats, finding.lookalikes = twin.repeats + 1, twin.lookalikes
@@ -84,11 +95,11 @@ class Findings:
         self._latest.append((item, finding))
         return finding
 
-    def lookalike(self, failure: Failure) -> Finding | None:
+    def lookalike(self, failure: Failure, cause: str | None) -> Finding | None:
         """A finding that may explain a failure which has not been shrunk."""
         has = traits(failure.item)
-        alike = [f for f in self.found if _covers(f, failure)]
-        return next((f for f in alike if _features(f.failure.item) <= has), None)
+        alike = [f for f in self.found if _covers(f, failure) and f.cause == cause]
+        return next((f for f in alike if cause or features(f.failure.item) <= has), None)
 
     def _shares(self, failure: Failure, finding: Finding) -> bool:
         """Whether a second algorithm that failed on an item fails on the first's minimal case."""
@@ -102,7 +113,7 @@ class Findings:
             finding.also.append(algo)
         return True
 
-    def text(self, title: str) -> str:
+    def text(self, title: str, notes: Sequence[str] = ()) -> str:
         settings = self._client.settings
         variables = [
             f"{v}={shlex.quote(os.environ[v])}" for v in STEERING_VARIABLES if v in os.environ
@@ -123,7 +134,7 @@ class Findings:
             _comment(*_notes(finding)) + case_text(_labelled(finding.failure, number))
             for number, finding in enumerate(self.found, 1)
         )
-        return "\n".join([_comment(*header), *cases])
+        return "\n".join([_comment(*header, *notes), *cases])
 
 
 def headline(failure: Failure) -> str:
@@ -146,14 +157,13 @@ def _size(finding: Finding) -> tuple[int, ...]:
     return complexity(finding.failure.item)
 
 
-def _features(item: Item) -> frozenset[str]:
-    """The item's traits without its rank, since a fault on two axes mostly shows on three too."""
-    return frozenset(name for name in traits(item) if not name.startswith("rank"))
+def _has_same_cause(old: Finding, new: Finding) -> bool:
+    return new.cause is not None and new.cause == old.cause and _covers(old, new.failure)
 
 
 def _are_twins(new: Finding, old: Finding) -> bool:
     """Whether both have the same traits, apart from any that unfinished shrinking left over."""
-    if not _covers(old, new.failure):
+    if not _covers(old, new.failure) or old.cause != new.cause:
         return False
     ours, theirs = traits(new.failure.item), traits(old.failure.item)
     return (
@@ -173,6 +183,8 @@ def _notes(finding: Finding) -> Iterator[str]:
     failure = finding.failure
     reason = failure.row.reason.partition("\n")[0]
     yield f"{headline(failure)}: [{shown_check(failure.row)}] {reason}"
+    if finding.cause:
+        yield f"Cause: {finding.cause}."
     if finding.also:
         yield f"Likewise in {', '.join(finding.also)}."
     if failure.item.twin and finding.alone:

@@ -19,8 +19,11 @@ from nvlibs_test.ops.accepts import DECLARED_OPERATIONS
 from nvlibs_test.ops.registry import SEARCHABLE
 from nvlibs_test.sampling.corners import pick
 from nvlibs_test.schema.textproto import printable
+from nvlibs_test.search.causes import cause_of
 from nvlibs_test.search.client import HANG, Failure, SearchClient, failures
 from nvlibs_test.search.findings import Findings, headline
+from nvlibs_test.search.known_faults import KnownFaults, Needs
+from nvlibs_test.search.shrinking import Finding
 
 # Multiply-adds in a case, and how often each limit applies. Small cases find more per second.
 _LIMITS = {2e5: 6, 2e6: 3.7, 4e7: 0.3}
@@ -68,8 +71,14 @@ def _small_draw(draw_one: Callable[[Random], Item], rng: Random, number: int) ->
 
 
 class Fuzzer:
-    def __init__(self, client: SearchClient, seed: int, say: Callable[[str], None]) -> None:
-        self._client, self._seed, self._say = client, seed, say
+    def __init__(
+        self,
+        client: SearchClient,
+        seed: int,
+        say: Callable[[str], None],
+        known: KnownFaults | None = None,
+    ) -> None:
+        self._client, self._seed, self._say, self._known = client, seed, say, known
         self.findings = Findings(client)
         self.drawn = self.checked = self.failed = 0
         self.refusals: Counter[str] = Counter()
@@ -102,28 +111,53 @@ class Fuzzer:
         (item,) = self._client.run(_draw_for_back_end, self._seed, number, operations)
         return item
 
+    def known_lines(self) -> list[str]:
+        counts = self._known.counts.most_common() if self._known else []
+        return [printable(f"known, {count} of the failures: {reason}") for reason, count in counts]
+
     def progress(self) -> str:
+        kind = "new" if self._known else "distinct"
         return (
             f"{time.monotonic() - self._start:.0f} s: {self.drawn} cases, {self.checked} checked,"
-            f" {self.failed} failed, {len(self.findings.found)} distinct"
+            f" {self.failed} failed, {len(self.findings.found)} {kind}"
         )
 
     def _follow_up(self, failure: Failure, deadline: float) -> bool:
         """Shrinks or counts a failure. Returns False if a suspected hang was only a slow call."""
-        known, before = self.findings.lookalike(failure), self._client.cost
-        if known and self._shrinking_cost > _LOOKALIKE_SHARE * before:
-            known.lookalikes += 1
+        cause, needs = cause_of(failure, self._client), None
+        if self._known and (needs := self._known.recognise(failure, cause)) is not None:
+            self._look_behind(failure, needs, deadline)
             return True
-        if not known:
+        alike, before = self.findings.lookalike(failure, cause), self._client.cost
+        if alike and (cause or self._shrinking_cost > _LOOKALIKE_SHARE * before):
+            alike.lookalikes += 1
+            return True
+        if not alike:
             self._say(f"{failure.item.id}: {headline(failure)}; shrinking")
         left = max(0, deadline - time.monotonic()) + _OVERTIME_SECONDS
         explained = self._explained()
-        finding = self.findings.add(failure, failure.item.id, min(_SHRINK_SECONDS, left))
+        seconds = min(_SHRINK_SECONDS, left)
+
+        def is_known(shrunk: Finding) -> bool:
+            nonlocal needs
+            if self._known:
+                needs = self._known.recognise(shrunk.failure, shrunk.cause, seconds)
+            return needs is not None
+
+        finding = self.findings.add(failure, failure.item.id, seconds, is_known=is_known)
         self._shrinking_cost += self._client.cost - before
         if finding:
             problem = printable(finding.failure.item.problem.describe())
             self._say(f"finding {len(self.findings.found)}: {headline(finding.failure)}: {problem}")
+        if needs is not None:
+            self._look_behind(failure, needs, deadline)
         return failure.kind != HANG or self._explained() > explained
 
+    def _look_behind(self, failure: Failure, needs: Needs, deadline: float) -> None:
+        """A case with a known fault may have a new one too."""
+        if self._known and (other := self._known.behind(failure, needs)):
+            self._follow_up(other, deadline)
+
     def _explained(self) -> int:
-        return sum(1 + found.repeats + found.lookalikes for found in self.findings.found)
+        new = sum(1 + found.repeats + found.lookalikes for found in self.findings.found)
+        return new + (self._known.counts.total() if self._known else 0)

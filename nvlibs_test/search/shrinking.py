@@ -7,6 +7,7 @@ from random import Random
 
 from nvlibs_test.core.item import Item
 from nvlibs_test.search import candidates
+from nvlibs_test.search.causes import cause_of
 from nvlibs_test.search.client import HANG, UNWRITTEN, WRONG, Failure, Patience, SearchClient
 
 _RERUNS = 4  # If a failure comes and goes, a case must pass this many times to count as passing.
@@ -25,11 +26,12 @@ class Finding:
 
     failure: Failure
     origin: str = ""
+    cause: str | None = None  # As `cause_of` gives it. Shrinking keeps it.
     minimal: bool = False
     alone: bool | None = None  # Whether it fails as a new worker's first case. None: not tried.
     also: list[str] = field(default_factory=list)  # Other algorithms that fail the same way.
     repeats: int = 0  # Other failures that shrank to the same traits.
-    lookalikes: int = 0  # Other failures that have its traits, and were not shrunk.
+    lookalikes: int = 0  # Other failures that have its cause or its traits, and were not shrunk.
 
 
 class Shrinker:
@@ -101,7 +103,10 @@ class Shrinker:
                 continue
             self._tried.add(item)
             failure = self._fails(item, self._tries, patience)
-            if failure and failure.margin >= min(_MARGIN, self._first.margin):
+            if not failure or failure.margin < min(_MARGIN, self._first.margin):
+                continue
+            # Or else a new fault could shrink into a common one, such as saturation.
+            if cause_of(failure, self._client) == self._finding.cause:
                 self._path.append(failure)
                 self._finding.failure = failure
                 self._report(failure)
