@@ -35,7 +35,9 @@ def remote_host(folder, **variables):
     """Yields xdist's specification of a worker that runs in `folder`, which it makes."""
     folder.mkdir()
     for key in ("host", "user"):
-        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key], check=True)
+        subprocess.run(
+            ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key], check=True
+        )
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     settings = " ".join(f'"{name}={value}"' for name, value in variables.items())

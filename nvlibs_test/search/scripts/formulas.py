@@ -10,29 +10,27 @@ from nvlibs_test.numerics.data import Distribution, Integers, SmallIntegers, Uni
 from nvlibs_test.numerics.passes import Pass
 
 
-def generator_text(seed: int) -> str:
+def _generator_text(seed: int) -> str:
     """Unlike NumPy's newer generators, this one gives the same numbers in every release."""
     return f"np.random.RandomState({seed})"
 
 
 def by_formula(one: Pass, seed: int) -> tuple[Pass, dict[str, str]] | None:
-    """The pass with each operand's values from a formula, and those formulas.
-
-    Operand number n draws from `generator_text(seed + n)`. None if some data has no formula.
-    """
-    fills, formulas = [], {}
+    """The pass with a formula's values wherever there is one, and those formulas, if any."""
+    fills: list[tuple[str, Distribution]] = []
+    formulas = {}
     for number, (name, distribution) in enumerate(one.data):
-        if not (tensor := one.problem.tensors.get(name)):
+        tensor = one.problem.tensors.get(name)
+        formula = tensor and _formula(distribution, _generator_text(seed + number), tensor.size)
+        if not tensor or not formula:
+            fills.append((name, distribution))
             continue
-        formula = _formula(distribution, generator_text(seed + number), tensor.size)
-        if formula is None:
-            return None
         values = eval(formula, {"np": np})  # So the script's text is the only description.
         if tensor.dtype == BFLOAT16:  # A script cuts the last bits off, and does not round.
             values = (values.astype(np.float32).view(np.int32) & -0x10000).view(np.float32)
         fills.append((name, _Given(values)))
         formulas[name] = formula
-    return dataclasses.replace(one, data=tuple(fills)), formulas
+    return (dataclasses.replace(one, data=tuple(fills)), formulas) if formulas else None
 
 
 def _formula(distribution: Distribution, rng: str, count: int) -> str | None:

@@ -59,6 +59,8 @@ def _drafts(failure: Failure, client: SearchClient) -> Iterator[tuple[str, str]]
     if kind not in (*_WRONG_RESULTS, ERROR, CRASH, HANG) or algo == NO_ALGORITHM:
         what = "a failure outside any kernel" if algo == NO_ALGORITHM else f"the check '{kind}'"
         raise CannotScript(f"a script shows wrong results, errors, crashes and hangs, not {what}")
+    if failure.row.check == "stray_read" and not failure.row.mismatch:
+        raise CannotScript("a script cannot see a stray read that leaves the result right")
     (item,) = client.run(capture.restated, failure.item, algo)
     reasons, count = [], 0
     for seed in range(client.settings.seed, client.settings.seed + _SEEDS):
