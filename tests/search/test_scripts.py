@@ -50,9 +50,10 @@ def judged(item, name):
     return CallBuffers(one, 0, HOST, HOST, reused=True).expected, one.bound
 
 
-def test_the_allowed_error_is_the_bounds_own():
-    (item,) = items(CONV)
-    expected, bound = judged(item, "rounding")
+@pytest.mark.parametrize(("more", "name"), [("", "rounding"), ("activation: SIGMOID", "exact")])
+def test_the_allowed_error_is_the_bounds_own(more, name):
+    (item,) = items(f"{CONV} {more}")
+    expected, bound = judged(item, name)
     wanted = expectation(expected, bound, np.zeros(item.problem.result.shape))
     assert wanted.any_wrong and wanted.is_fixed.all()
     for share, meets in ((0.99, True), (-0.99, True), (1.01, False), (-1.01, False)):

@@ -51,6 +51,7 @@ def remote_host(folder, **variables):
         try:
             first_line = server.stderr.readline()
             assert "listening" in first_line, first_line
-            yield f"ssh={folder.name}//ssh_config={folder}/client//python={sys.executable}//chdir={folder}"
+            where = f"python={sys.executable}//chdir={folder}"
+            yield f"ssh={folder.name}//ssh_config={folder}/client//{where}"
         finally:
             server.kill()

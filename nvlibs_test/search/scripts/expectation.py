@@ -6,6 +6,7 @@ It asks the bound about made-up results, and so needs to know nothing of its for
 import numpy as np
 
 from nvlibs_test.core.arrays import Array
+from nvlibs_test.core.element_types import DOUBLE
 from nvlibs_test.numerics.compare import ExpectedResult
 from nvlibs_test.numerics.passes import Bound
 from nvlibs_test.search.scripts.recording import SHOWN_ELEMENTS, Expectation
@@ -41,12 +42,13 @@ class _Probe:
     def __init__(self, expected: ExpectedResult, bound: Bound) -> None:
         self._expected, self._bound = expected, bound
         self.tolerance = bound.tolerance * (_COARSE_LEEWAY if bound.coarse else 1)
+        self.dtype = DOUBLE  # In which the last comparison was made.
 
     def __call__(self, result: Array) -> tuple[Array, Array]:
         """The right result that is nearest to `result`, and each element's distance from it."""
         nearest, distances = np.empty(result.shape), np.empty(result.shape)
         for box, values, part in self._expected.compared(result, self._bound):
-            nearest[box], distances[box] = values, part
+            nearest[box], distances[box], self.dtype = values, part, values.dtype
         return nearest, distances
 
 
@@ -69,11 +71,10 @@ def _right_values(probe: _Probe, found: Array, suspects: Array) -> tuple[Array, 
 
 def _furthest(probe: _Probe, start: Array, sign: int) -> Array:
     """The last value that meets the bound, going up or down from `start`."""
-    if not probe.tolerance:
-        return start
     passing, failing = (np.full(start.shape, exponent) for exponent in _EXPONENTS)
     for _ in range(_BISECTIONS):
         middle = (passing + failing) / 2
         passes = probe(start + sign * 2**middle)[1] <= probe.tolerance
         passing, failing = np.where(passes, middle, passing), np.where(passes, failing, middle)
-    return start + sign * 2**passing
+    # An error that the comparison's own type cannot hold is no allowance.
+    return (start + sign * 2**passing).astype(probe.dtype).astype(np.float64)

@@ -180,16 +180,18 @@ def _private_adapter(library: str, trace: Trace) -> Iterator[None]:
     importlib.import_module(module_name)
     prefix = f"{package.__name__}.{library}"
     own = {name: module for name, module in sys.modules.items() if name.startswith(prefix)}
-    real = sys.modules[library]
+    real = {name: one for name, one in sys.modules.items() if name.partition(".")[0] == library}
     try:
         for name in own:
             del sys.modules[name]
-        sys.modules[library] = cast(Any, Traced(trace, real, library))
+        sys.modules.update(
+            {name: cast(Any, Traced(trace, one, name)) for name, one in real.items()}
+        )
         importlib.import_module(module_name)
-        sys.modules[library] = real
+        sys.modules.update(real)
         yield
     finally:
-        sys.modules.update({**own, library: real})
+        sys.modules.update(own | real)
         setattr(package, library, own[prefix])
 
 
