@@ -67,7 +67,9 @@ class KnownFaults:
         if reasons := self._reasons(anywhere, failure.item, failure.row):
             self.counts[reasons[0]] += 1
             return frozenset()
-        for fault in self._faults_like(failure):
+        # A case may be listed under two reasons. A fault of arithmetic is the one with more cases.
+        faults = self._faults_like(failure)
+        for fault in sorted(faults, key=lambda one: len(one.listed), reverse=cause is not None):
             if (needs := self._match(fault, failure, cause, seconds)) is not None:
                 self.counts[fault.reason] += 1
                 return needs

@@ -19,6 +19,7 @@ from nvlibs_test.search.scripts import writing
 from nvlibs_test.search.scripts.expectation import expectation
 from nvlibs_test.search.scripts.recording import CannotScript
 from nvlibs_test.search.scripts.running import Run
+from nvlibs_test.search.scripts.tracing import Trace, Traced
 from tests.support import search_kernels
 from tests.support.running import ROOT, case, items, run_python
 
@@ -40,6 +41,14 @@ def test_each_operations_script_passes_a_right_result_and_fails_a_wrong_one(back
     run = run_python(ROOT, "-m", "tests.support.scripts", backend)  # Some libraries clash.
     assert run.status == 0, run.output
     assert set(run.output.splitlines()) >= {*calls, "adaptive_pool fwd"}
+
+
+def test_an_array_that_the_adapter_changed_is_not_taken_for_the_librarys():
+    trace = Trace(lambda value: None)
+    library = Traced(trace, np, "library")
+    kept, changed = library.ones(2), library.ones(3)
+    changed += 1
+    assert [array is kept for _, array in trace.untouched_arrays()] == [True]
 
 
 def judged(item, name):

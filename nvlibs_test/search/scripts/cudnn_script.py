@@ -102,6 +102,8 @@ class CudnnRecording:
         self._names: dict[int, str] = {}  # Of handles and device memory, by address.
         self._allocations: list[Any] = []  # What the adapter allocated, which this keeps alive.
         self._before_each_call: Callable[[], None] = lambda: None
+        self._result: Array | None = None
+        self._launched = b""  # The result's bytes after the latest launch.
         self._restore: list[Callable[[], None]] = []
         real = Library.call
 
@@ -125,6 +127,8 @@ class CudnnRecording:
             array = getattr(subject.call, name)
             memory = cupy.ndarray((tensor.stored.span,), tensor.dtype, array.data)
             self._declare_memory(name, memory, has_values=name in filled)
+            if name == problem.result_name:
+                self._result = memory
         if subject.call.workspace.size:
             self._declare_memory("workspace", subject.call.workspace, has_values=False)
         allocate = cupy.cuda.get_allocator()
@@ -150,6 +154,10 @@ class CudnnRecording:
             if number == last or (not call.is_query and live.intersection(call.uses[:1])):
                 kept.add(number)
                 live.update(call.uses)
+        if wanted and self._result is not None:
+            is_cudnns = self._subject.one.problem.result_name in live
+            if not is_cudnns or self._result.get().tobytes() != self._launched:
+                raise CannotScript("the adapter computes the result from cuDNN's, with CuPy")
         lines = [text for name, text in self._declarations.items() if name in live]
         lines += [f"CHECK({self._calls[number].text});" for number in sorted(kept)]
         lines.append("CHECK(cudaDeviceSynchronize());")
@@ -184,6 +192,8 @@ class CudnnRecording:
         self._calls.append(_Call(f"{name}({', '.join(texts)})", uses, "Get" in name))
         self._before_each_call()
         run()
+        if self._result is not None and uses[:1] == ["handle"] and made is None:
+            self._launched = self._result.get().tobytes()
         if made is not None:
             self._names[made.value] = uses[0]
 
@@ -239,9 +249,15 @@ class CudnnRecording:
     def _judging(self, wanted: Expectation) -> list[str]:
         problem = self._subject.one.problem
         stored = problem.result.stored
-        if stored.dtype.name not in _ELEMENTS:
+        table = []
+        if stored.dtype.name in _ELEMENTS:
+            ctype, reading = _ELEMENTS[stored.dtype.name]
+        elif stored.dtype.itemsize == 1:  # FP8.
+            ctype, reading = "uint8_t", "value_of[v]"
+            values = np.arange(256, dtype=np.uint8).view(stored.dtype).astype(np.float64)
+            table = [f"static const double value_of[] = {{{_numbers(values)}}};"]
+        else:
             raise CannotScript(f"C has no type for a result in {stored.dtype}")
-        ctype, reading = _ELEMENTS[stored.dtype.name]
         offsets = np.tensordot(stored.strides, np.indices(stored.shape), 1)
         if problem.result.layout == "NCHW_VECT_C":
             offsets = from_vectors(offsets)
@@ -259,7 +275,7 @@ class CudnnRecording:
             shown=SHOWN_ELEMENTS,
             status=WRONG_STATUS,
         )
-        return [text]
+        return [*table, text]
 
 
 def _number(value: Any) -> str:

@@ -148,7 +148,7 @@ class PythonRecording:
     def _result_text(self, result: Array) -> str:
         is_bfloat16 = result.dtype == BFLOAT16
         stored = result.view(np.int16) if is_bfloat16 else result
-        text = array_text.view_text(stored, reversed(self._trace.arrays))
+        text = array_text.view_text(stored, self._trace.untouched_arrays())
         if text is None:
             raise CannotScript("the adapter computes the result from the library's, with NumPy")
         return f"({text}.astype(np.int32) << 16).view(np.float32)" if is_bfloat16 else text
@@ -164,7 +164,7 @@ class PythonRecording:
 
     def _array_text(self, array: Array) -> str:
         operands = list(self._operands.items())
-        text = array_text.view_text(array, [*operands, *self._trace.arrays])
+        text = array_text.view_text(array, [*operands, *self._trace.untouched_arrays()])
         if text := text or (array_text.copy_text(array, operands) if array.ndim else None):
             return text
         if self._trace.arrays and array.any():  # A literal would keep the fault after its repair.

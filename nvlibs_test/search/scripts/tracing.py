@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from nvlibs_test.core.arrays import Array
 from nvlibs_test.search.scripts.statements import Statement
 
 UNWRITABLE = "\1"  # Stands around the description of a value that has no source text.
@@ -23,9 +24,10 @@ class Trace:
 
     def __init__(self, describe: Callable[[Any], str | None]) -> None:
         self.statements: list[Statement] = []
-        self.arrays: list[tuple[str, np.ndarray[Any, Any]]] = []  # Those that the library gave.
+        self.arrays: list[tuple[str, Array]] = []  # Those that the library gave.
         self.before_each_call: Callable[[], None] = lambda: None
         self._describe = describe
+        self._first_bytes: dict[int, bytes] = {}
         self._function: Statement | None = None
 
     def add(self, text: str, name: str, **fields: Any) -> Statement:
@@ -33,6 +35,10 @@ class Trace:
             Statement(len(self.statements), text, name, parent=self._function, **fields)
         )
         return self.statements[-1]
+
+    def untouched_arrays(self) -> list[tuple[str, Array]]:
+        """Those of `arrays` that nothing has changed since the library gave them, latest first."""
+        return [(t, a) for t, a in self.arrays[::-1] if a.tobytes() == self._first_bytes[id(a)]]
 
     def run(self, text: str, name: str, action: Callable[[], Any]) -> Any:
         statement = self.add(text, name, is_running=True)
@@ -54,6 +60,7 @@ class Trace:
             return value
         if isinstance(value, np.ndarray):
             self.arrays.append((text, value))
+            self._first_bytes[id(value)] = value.tobytes()
             return value
         if type(value) in (list, tuple):
             return type(value)(self.wrap(one, f"{text}[{n}]") for n, one in enumerate(value))
