@@ -95,7 +95,7 @@ class KnownFaults:
         key = (problem.operation, problem.direction, row.algo, row.check or "")
         if key not in self._faults:
             faults: dict[str, _Fault] = {}
-            items = (item for file in self.files for item in file.items)
+            items = (item for file in self.files for item in file.items if not item.twin)
             for item in items:
                 if (item.problem.operation, item.problem.direction) == key[:2]:
                     for reason in self._reasons(item.id, item, row):
