@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from random import Random
 from typing import Any
@@ -38,6 +39,15 @@ def features(item: Item, sizes: bool = True) -> frozenset[str]:
     knobs = _views(item)[0].knobs
     keys = (key for key in knobs if key[0] != "rank" and (sizes or not knobs.knob(key).is_size))
     return frozenset({trait(key, knobs[key]) for key in keys}.union(_extras(item)))
+
+
+def figures(item: Item) -> Counter[str]:
+    """For each feature, how far its knob is turned, on the axis where that is furthest."""
+    knobs, found = _views(item)[0].knobs, Counter[str]()
+    for key, value in knobs.items():
+        if key[0] != "rank":
+            found |= Counter({trait(key, value): effort(knobs.knob(key), value)})
+    return found
 
 
 def stripped(item: Item, kept: Collection[str], keep_sizes: bool) -> Item | None:

@@ -121,6 +121,9 @@ class KnownFaults:
                 failure.way,
                 cause,
             )
+            if cause is None:  # A fault that strikes below the witness's minimum is another.
+                least = candidates.figures(witness.failure.item)
+                is_alike &= least <= candidates.figures(failure.item)
             if is_alike and self._needs_just(needs, failure, cause):
                 return needs
         return None

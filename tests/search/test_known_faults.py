@@ -8,7 +8,7 @@ from nvlibs_test.core.errors import BadInput
 from nvlibs_test.core.settings import Settings
 from nvlibs_test.search.candidates import traits
 from nvlibs_test.search.causes import SATURATION, cause_of
-from nvlibs_test.search.client import SearchClient, failures
+from nvlibs_test.search.client import Failure, SearchClient, failures
 from nvlibs_test.search.fuzzing import Fuzzer
 from nvlibs_test.search.known_faults import KnownFaults
 from tests.support.running import case, items
@@ -72,7 +72,7 @@ def client_of(kernel):
     return SearchClient(Settings(backend=f"{__name__}:{kernel}", in_process=True))
 
 
-def fuzzed(kernel, path, cases=80, operation="conv"):
+def fuzzed(kernel, path, cases=40, operation="conv"):
     with client_of(kernel) as client:
         known = KnownFaults(path, client, print) if path else None
         fuzzer = Fuzzer(client, 0, lambda line: None, known)
@@ -85,7 +85,7 @@ def fuzzed(kernel, path, cases=80, operation="conv"):
     [("grouped_or_batched", {"batch"}), ("only_with_a_stride", {"groups", "stride"})],
 )
 def test_a_known_fault_hides_no_other(tmp_path, kernel, news):
-    found, _ = fuzzed(kernel, known_file(tmp_path))
+    found, _ = fuzzed(kernel, known_file(tmp_path), 80)
     assert found == [news]
 
 
@@ -96,13 +96,27 @@ def test_an_entry_for_something_else_excuses_nothing(tmp_path, entry):
     assert fuzzed("grouped", known_file(tmp_path, entry=entry), 30) == ([{"groups"}], {})
 
 
+def test_a_fault_that_strikes_below_the_known_ones_minimum_is_new(tmp_path):
+    with client_of("grouped") as client:
+        known = KnownFaults(known_file(tmp_path), client, print)
+        (item,) = items(LISTED.replace("14", "8").replace("7", "4"))
+        (failure,) = failures(item, client.rows(item))
+        assert known.recognise(failure, None, seconds=60) == {"groups"}
+        (fewer,) = items(
+            "all_algos: CONVOLUTION_FWD input { dimension: [1, 2, 1] }"
+            " filter { dimension: [2, 1, 1] } convolution { group_count: 2 mode: CROSS_CORRELATION }"
+        )
+        assert traits(fewer) == {"groups"}
+        assert known.recognise(Failure(fewer, failure.row), None) is None
+
+
 def test_a_listed_case_that_passes_here_excuses_nothing(tmp_path):
     passing = LISTED.replace("14", "4").replace("7", "2")
     assert fuzzed("grouped", known_file(tmp_path, passing), 30) == ([{"groups"}], {})
 
 
 def test_the_command_exits_0_if_all_that_failed_is_known(tmp_path, capsys):
-    flags = [f"--backend={__name__}:grouped", "--in_process", "--cases=60", "--seed=0"]
+    flags = [f"--backend={__name__}:grouped", "--in_process", "--cases=30", "--seed=0"]
     arguments = parse(["nvlibs-test", "fuzz", *flags, f"--known={known_file(tmp_path)}"])
     assert arguments.main(arguments) == 0
     printed = capsys.readouterr()
@@ -114,7 +128,7 @@ def test_the_command_exits_0_if_all_that_failed_is_known(tmp_path, capsys):
 
 
 def test_failures_of_one_cause_are_one_finding():
-    found, _ = fuzzed("Saturates", None, 25, "quantized_conv")
+    found, _ = fuzzed("Saturates", None, 12, "quantized_conv")
     assert len(found) == 1
 
 

@@ -5,30 +5,49 @@ import io
 import sys
 import warnings
 
-from nvlibs_test.core.item import Item
+from nvlibs_test.cases.loader import load_text
 from nvlibs_test.core.settings import Settings
-from nvlibs_test.ops.registry import OPERATIONS, SEARCHABLE
 from nvlibs_test.search.client import SearchClient
-from nvlibs_test.search.fuzzing import draw
 from nvlibs_test.search.scripts import capture
+
+CASES = """
+convolution_test {
+  reference {
+    input { dimension: [1, 2, 4, 3] format: TENSOR_NHWC } filter { dimension: [2, 2, 2, 2] }
+    convolution { pad: [1, 0] pad_after: [0, 0] }
+  }
+  test { label: "fused" bias: true activation: RELU }
+  test { label: "sigmoid" activation: SIGMOID }
+  test { label: "bias" all_algos: CONVOLUTION_BWD_BIAS }
+}
+convolution_test {
+  values_lower_bound: 0 values_upper_bound: 3
+  reference {
+    input { dimension: [1, 4, 2, 2] data_type: DATA_INT8 format: TENSOR_NHWC }
+    filter { dimension: [4, 4, 1, 1] format: TENSOR_NHWC } convolution { mode: CROSS_CORRELATION }
+  }
+  test { label: "sums" output { data_type: DATA_INT32 } }
+  test {
+    label: "scaled" input { data_type: DATA_UINT8 } filter { data_type: DATA_INT8 }
+    quantization { input_scale: 0.5 filter_scale: 1 output_scale: 1 }
+  }
+}
+pooling_test {
+  reference { input { dimension: [1, 2, 4, 4] } pooling { mode: POOLING_MAX window: [2, 2] } }
+  test { label: "adaptive" direction: POOLING_FWD pooling { output_size: 2 } }
+}
+"""
 
 
 def passing_calls(client):
-    """For each operation and direction that the back end runs, a small item and an algorithm."""
-    for name in client.operations():
-        drawn = (draw(0, n, [name]) for n in range(400 if name in SEARCHABLE else 0))
-        left = set(OPERATIONS[name].directions)
-        for item in (*map(Item, OPERATIONS[name].samples()), *drawn):
-            problem = item.problem
-            if problem.direction in left and max(t.size for t in problem.tensors.values()) < 200:
-                rows = client.rows(item)
-                if algos := [row.algo for row in rows if row.outcome == "passed"]:
-                    left.remove(problem.direction)
-                    yield item, algos[-1]
-                elif "gradient" in rows[0].reason:  # The library has none at all.
-                    left.remove(problem.direction)
-            if not left:
-                break
+    """For each operation and direction that the back end runs, an item and an algorithm."""
+    seen = set()
+    for item in load_text(CASES).items:
+        key = item.problem.operation, item.problem.direction, item.problem.extensions
+        rows = [] if key in seen else client.rows(item)
+        if algos := [row.algo for row in rows if row.outcome == "passed"]:
+            seen.add(key)
+            yield item, algos[-1]
 
 
 def script_of(client, item, algo, draft=None):
