@@ -104,7 +104,8 @@ def test_a_fault_that_strikes_below_the_known_ones_minimum_is_new(tmp_path):
         assert known.recognise(failure, None, seconds=60) == {"groups"}
         (fewer,) = items(
             "all_algos: CONVOLUTION_FWD input { dimension: [1, 2, 1] }"
-            " filter { dimension: [2, 1, 1] } convolution { group_count: 2 mode: CROSS_CORRELATION }"
+            " filter { dimension: [2, 1, 1] }"
+            " convolution { group_count: 2 mode: CROSS_CORRELATION }"
         )
         assert traits(fewer) == {"groups"}
         assert known.recognise(Failure(fewer, failure.row), None) is None
