@@ -48,11 +48,12 @@ def proven_arena_kernels(device: Memory) -> ArenaKernels:
 
 def prove_data(one: Pass, device: Memory) -> None:
     """Raises Unavailable unless the device would draw the host's bits for this pass."""
-    if is_large(one.problem):
-        for name, distribution in one.data:
-            if is_elementwise(distribution):
-                rank, dtype = len(one.problem.tensors[name].shape), one.problem.tensors[name].dtype
-                _prove_draws(distribution, rank, dtype, device)  # type: ignore[arg-type]
+    if not is_large(one.problem):
+        return
+    data = dict(one.data)  # It may also name tensors that this problem lacks.
+    for name, tensor in one.problem.tensors.items():
+        if name in data and is_elementwise(data[name]):
+            _prove_draws(data[name], len(tensor.shape), tensor.dtype, device)  # type: ignore[arg-type]
 
 
 @functools.lru_cache(maxsize=256)

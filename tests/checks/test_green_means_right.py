@@ -21,7 +21,8 @@ from tests.support.running import case, check, run_command
 
 
 class Declared(Backend):
-    operations = NumpyBackend().operations
+    operations, extensions = NumpyBackend().operations, NumpyBackend().extensions
+    alignment = 1
 
     def __init__(self, kernel, **numerics):
         self._kernel, self._numerics = kernel, Numerics(**numerics)

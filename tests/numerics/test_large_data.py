@@ -1,15 +1,20 @@
 import numpy as np
 import pytest
 
+from nvlibs_test.backends.cupy import CupyBackend
 from nvlibs_test.checks import arena, call_buffers, device_proof
 from nvlibs_test.checks.memory import CudaMemory
 from nvlibs_test.core.arrays import bits, module_of, to_host
 from nvlibs_test.core.backend import Unavailable
 from nvlibs_test.core.element_types import BFLOAT16, DOUBLE, FLOAT, HALF, UINT8
+from nvlibs_test.core.tensor import Tensor
 from nvlibs_test.numerics import large_data
 from nvlibs_test.numerics.counter_generator import splitmix64
 from nvlibs_test.numerics.data import Integers, Lattice, Negated, SmallIntegers, Uniform
 from nvlibs_test.numerics.large_data import fill_by_index
+from nvlibs_test.ops.conv.problem import ConvProblem
+from nvlibs_test.ops.fused_conv.problem import FusedConvProblem
+from tests.support.running import check
 from tools.benchmarks import device_traffic
 
 SHAPE = (3, 5, 31, 33)
@@ -61,6 +66,19 @@ def test_a_device_that_draws_other_bits_is_refused(cupy, monkeypatch):
     monkeypatch.setattr(large_data, "_store", skewed)
     with pytest.raises(Unavailable, match="draws other float32 data than the host"):
         device_proof._prove_draws(Uniform(-1, 1), 4, FLOAT, CudaMemory(0))
+
+
+def test_a_large_fused_case_passes_with_the_data_of_either_place(cupy, monkeypatch):
+    monkeypatch.setattr(large_data, "MAX_STREAMED_ELEMENTS", 0)
+    monkeypatch.setattr(arena, "MAX_BYTES", 0)
+    x, w = Tensor.build((2, 8, 9, 9), FLOAT).at_offset(1), Tensor.build((2, 8, 1, 1), FLOAT)
+    problem = FusedConvProblem.build(ConvProblem.build(x, w), activation="RELU")
+    (device,), (host,) = (
+        check(CupyBackend(), problem, reference=place, algos=("implicit_gemm",))
+        for place in ("auto", "cpu")
+    )
+    assert (device.outcome, host.outcome) == ("passed", "passed"), device.reason
+    assert device.distance == pytest.approx(host.distance, abs=1e-12)
 
 
 @pytest.mark.needs("cupy")
