@@ -202,7 +202,9 @@ class Workspace:
 
     def __init__(self, nbytes: int, memory: Memory, placement: Placement | None = None) -> None:
         self._memory = memory
-        self.guard = guard = _WORKSPACE_GUARD if nbytes else 0
+        # Closed pages reach further than any guard, and are quicker to close if they hold nothing.
+        guard = _MIN_GUARD if placement else _WORKSPACE_GUARD
+        self.guard = guard = guard if nbytes else 0
         inner, size = slice(guard, guard + nbytes), guard + nbytes + guard
         self.pages: GuardedPages | None = None
         if placement and nbytes:
@@ -214,20 +216,28 @@ class Workspace:
         if not self.guard:
             return
         self.array.fill(_NAN_BYTE)
-        for zone in (self.whole[: self.guard], self.whole[-self.guard :]):
-            self._memory.write(zone, workspace_canaries())
+        for zone, canaries in self._guards().values():
+            self._memory.write(zone, canaries)
         if self.pages:
             self.pages.close()
 
     def check_guards(self) -> None:
         if not self.guard:
             return
-        whole = self.pages.reachable() if self.pages else slice(0, self.whole.size)
-        before = to_host(self.whole[whole.start : self.guard])
-        after = to_host(self.whole[self.whole.size - self.guard : whole.stop])
-        canaries = workspace_canaries()
-        _check_zone(before, canaries[whole.start :], UINT8, "before", "the workspace")
-        _check_zone(after, canaries[: after.size], UINT8, "after", "the workspace")
+        for side, (zone, canaries) in self._guards().items():
+            _check_zone(to_host(zone), canaries, UINT8, side, "the workspace")
+
+    def _guards(self) -> dict[str, tuple[Array, Array]]:
+        """By side, the part of the guard that a kernel can reach, and what that should hold."""
+        reach = self.pages.reachable() if self.pages else slice(0, self.whole.size)
+        after, canaries = (
+            self.whole[self.whole.size - self.guard : reach.stop],
+            workspace_canaries(),
+        )
+        return {
+            "before": (self.whole[reach.start : self.guard], canaries[reach.start : self.guard]),
+            "after": (after, canaries[: after.size]),
+        }
 
 
 def workspace_canaries() -> Array:

@@ -66,13 +66,14 @@ class CallBuffers:
 
     def new_call(self, workspace_bytes: int) -> Any:
         """A call whose result and workspace are freshly poisoned."""
-        self._workspace = None  # Free the last workspace before allocating the next.
-        self._workspace = Workspace(workspace_bytes, self._memory, self._placement)
+        if not (self._workspace and self._workspace.array.size == workspace_bytes):
+            self._workspace = None  # Free the last workspace before allocating the next.
+            self._workspace = Workspace(workspace_bytes, self._memory, self._placement)
         self._reset(self._workspace)
         # New views each time, since a kernel can reshape the ones that it is given.
         arrays = {name: buffer.array.view() for name, buffer in self._buffers.items()}
         make_call = operation_of(self._problem).call_type
-        return make_call(self._problem, **arrays, workspace=self._workspace.array)
+        return make_call(self._problem, **arrays, workspace=self._workspace.array.view())
 
     def watched(self) -> contextlib.AbstractContextManager[None]:
         """Lets the kernel go on after it has touched a closed page."""

@@ -13,7 +13,7 @@ from collections.abc import Callable
 #: Whether the structures below are this system's.
 SUPPORTED = sys.platform == "linux" and platform.machine() in ("x86_64", "aarch64")
 
-_SA_SIGINFO = 4
+_SEGV, _SA_SIGINFO = int(signal.SIGSEGV), 4
 
 
 class _SignalInfo(ctypes.Structure):
@@ -48,14 +48,14 @@ class FaultTrap:
         self._resolve = resolve
         self._libc = ctypes.PyDLL(None)
         self._callback = _Handler(self._handle)
-        self._ours = _SignalAction(handler=self._callback, flags=_SA_SIGINFO)
-        self._previous = _SignalAction()
+        self._ours = ctypes.byref(_SignalAction(handler=self._callback, flags=_SA_SIGINFO))
+        self._previous = ctypes.byref(_SignalAction())
 
     def __enter__(self) -> None:
-        self._libc.sigaction(signal.SIGSEGV, ctypes.byref(self._ours), ctypes.byref(self._previous))
+        self._libc.sigaction(_SEGV, self._ours, self._previous)
 
     def __exit__(self, *exception: object) -> None:
-        self._libc.sigaction(signal.SIGSEGV, ctypes.byref(self._previous), None)
+        self._libc.sigaction(_SEGV, self._previous, None)
 
     def _handle(self, number: int, info: "ctypes._Pointer[_SignalInfo]", context: int) -> None:
         was_sent = info.contents.code <= 0

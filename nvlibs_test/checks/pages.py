@@ -98,7 +98,8 @@ class GuardedPages:
         """The part of `array` that the kernel may have changed, which can then be read."""
         if self.is_closed:
             return self._accessible
-        _protect(range(self._base, self._base + self._size), _OPEN)
+        if self._opened:  # A kernel has trespassed, which opened only some of the pages.
+            _protect(range(self._base, self._base + self._size), _OPEN)
         return slice(0, self.array.size)
 
     def let_through(self, address: int) -> bool:

@@ -91,7 +91,9 @@ def test_two_faults_give_two_findings():
     ],
 )
 def test_each_operation_shrinks_to_what_its_fault_needs(operation, needs):
-    fuzzer = fuzzed(f"{KERNELS}:OneFaultPerOperation", 40, [operation])
+    fuzzer = fuzzed(
+        f"{KERNELS}:OneFaultPerOperation", 130 if operation == "pool" else 40, [operation]
+    )
     assert needs in [traits(finding.failure.item) for finding in fuzzer.findings.found]
 
 
@@ -101,7 +103,7 @@ def test_the_numpy_back_end_is_clean():
 
 
 def test_a_failure_that_never_returns_is_still_reported():
-    fuzzer = fuzzed(f"{KERNELS}:wears_out", 6, in_process=False)
+    fuzzer = fuzzed(f"{KERNELS}:wears_out", 40, in_process=False)
     (finding,) = fuzzer.findings.found
     assert (finding.minimal, finding.alone) == (False, False)
     assert "It passed in a new worker" in fuzzer.findings.text("")

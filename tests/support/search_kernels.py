@@ -84,7 +84,7 @@ def raises(call):
 
 def wears_out(call):
     honest(call)
-    if next(_calls) == 10:
+    if next(_calls) == 40:  # Later than the reruns of one case reach.
         spoil(call)
 
 

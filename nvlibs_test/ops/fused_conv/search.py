@@ -1,10 +1,12 @@
 """Drawing and taking apart a convolution with a bias, a residual and an activation."""
 
+import functools
 from collections.abc import Iterator
 from random import Random
 from typing import Any
 
 from nvlibs_test.core.item import Item
+from nvlibs_test.core.problem import Problem
 from nvlibs_test.core.tensor import Tensor, inherited_layout
 from nvlibs_test.ops.conv import search as conv
 from nvlibs_test.ops.conv.problem import ConvProblem
@@ -68,12 +70,13 @@ def views(p: FusedConvProblem) -> Iterator[View]:
     knobs = Knobs().declaring(_KNOBS).named(own)
     yield from conv.views_around(p.conv, knobs, _build)
     if p.residual_is_input:  # Then the channels and the filters can only shrink together.
-        for view in conv.views_around(p.conv, knobs, _build_with_equal_channels):
-            yield View(view.knobs.named({"filters": None}), view.build)
+        for view in conv.views_around(p.conv, knobs, _build):
+            build = functools.partial(_build_with_equal_channels, view)
+            yield View(view.knobs.named({"filters": None}), build)
 
 
-def _build_with_equal_channels(knobs: Knobs, by_outputs: bool) -> FusedConvProblem | ConvProblem:
-    return _build(knobs.named({"filters": knobs.of("channels")}), by_outputs)
+def _build_with_equal_channels(view: View, knobs: Knobs) -> Problem:
+    return view.build(knobs.named({"filters": knobs.of("channels")}))
 
 
 def _build(knobs: Knobs, by_outputs: bool) -> FusedConvProblem | ConvProblem:
