@@ -11,6 +11,10 @@ from nvlibs_test.search.client import SearchClient
 from nvlibs_test.search.scripts import capture
 
 CASES = """
+convolution_test { reference {
+  input { dimension: [1, 2, 3, 3] offset: 1 } all_algos: CONVOLUTION_BWD_FILTER
+  filter { dimension: [2, 2, 2, 2] stride: [20, 1, 8, 3] } convolution { mode: CROSS_CORRELATION }
+} }
 convolution_test {
   reference {
     input { dimension: [1, 2, 4, 3] format: TENSOR_NHWC } filter { dimension: [2, 2, 2, 2] }

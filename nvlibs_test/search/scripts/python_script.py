@@ -70,7 +70,7 @@ class PythonRecording:
         self._trace.before_each_call = before_each_call
         self._trace.arrays.clear()
         self._poison = subject.one.poison
-        for name in subject.one.problem.operands:
+        for name in subject.one.problem.tensors:  # A result may lend its shape and strides.
             array = getattr(subject.call, name)
             values = subject.formulas.get(name) or array_text.list_text(array)
             if array.dtype == BFLOAT16:
@@ -169,6 +169,8 @@ class PythonRecording:
             return text
         if self._trace.arrays and array.any():  # A literal would keep the fault after its repair.
             return f"{UNWRITABLE}an array that it may have computed from a result{UNWRITABLE}"
+        if not array.flags.c_contiguous:
+            return f"{UNWRITABLE}a strided array of its own making{UNWRITABLE}"
         return array_text.array_literal(array)
 
 
