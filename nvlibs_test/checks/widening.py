@@ -1,4 +1,4 @@
-"""Which of an algorithm's possible numerics its results call for. docs/checks.md gives the rule.
+"""Which of an algorithm's possible numerics its results call for. docs/numerics.md gives the rule.
 
 A kind must explain the very result that failed. Merely running the kernel anew under a wider bound
 would excuse any fault that comes and goes.

@@ -43,7 +43,7 @@ class DeviceLost(Exception):
 class Numerics:
     """How an algorithm departs from a direct sum in the case's compute type.
 
-    Each declaration widens the bound that the algorithm is held to: see docs/checks.md.
+    Each declaration widens the bound that the algorithm is held to: see docs/numerics.md.
     """
 
     inputs: Precision | None = None  # Operands, or their transforms, are rounded to this.
@@ -51,7 +51,7 @@ class Numerics:
     truncates: bool = False  # The accumulator rounds towards zero, as tensor cores do.
     transform: Transform | None = None  # Winograd goes by the size of its input tile.
     deterministic: bool = False  # Two runs give the same bits.
-    # How a quantized sum becomes an output: see docs/operations.md. None allows one step of error.
+    # How a quantized sum becomes an output: see docs/quantized.md. None allows one step of error.
     requantization: Requantization | None = None
     truncates_result: bool = False  # The final store rounds towards zero.
     # Where it departs from IEEE arithmetic on special values: see docs/special-values.md.

@@ -1,4 +1,4 @@
-"""How far an honest sum of products may lie from its true value. docs/checks.md derives it."""
+"""How far an honest sum of products may lie from its true value. docs/bounds.md derives it."""
 
 import dataclasses
 import math

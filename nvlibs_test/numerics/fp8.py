@@ -1,4 +1,4 @@
-"""Judges an FP8 result by the value that it was rounded from. docs/checks.md gives the rule.
+"""Judges an FP8 result by the value that it was rounded from. docs/bounds.md gives the rule.
 
 One FP8 step is up to a quarter of a value, so a bound that allowed for it would hide most faults.
 Instead each element stands for the whole interval that rounds to it.

@@ -1,4 +1,4 @@
-"""Whether a result's rounding errors favour one side. docs/checks.md derives the threshold."""
+"""Whether a result's rounding errors favour one side. docs/bounds.md derives the threshold."""
 
 import math
 from typing import NamedTuple

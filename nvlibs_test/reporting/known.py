@@ -1,4 +1,4 @@
-"""Matches rows against the entries of a known-failure file. docs/ci.md is the guide."""
+"""Matches rows against the entries of a known-failure file. docs/known-failures.md is the guide."""
 
 import re
 from collections.abc import Iterable, Mapping

@@ -1,4 +1,4 @@
-"""What an activation and a residual add to a convolution's bounds. See docs/operations.md."""
+"""What an activation and a residual add to a convolution's bounds. See docs/fused.md."""
 
 import math
 from dataclasses import dataclass

@@ -1,6 +1,6 @@
 """The passes that judge a fused convolution: the plain ones, extended.
 
-docs/operations.md explains each.
+docs/fused.md explains each.
 """
 
 import dataclasses

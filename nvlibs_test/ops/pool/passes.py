@@ -1,4 +1,4 @@
-"""The passes that judge pooling, sliding or adaptive. docs/operations.md explains each."""
+"""The passes that judge pooling, sliding or adaptive. docs/pooling.md explains each."""
 
 import functools
 import math

@@ -11,7 +11,7 @@ from nvlibs_test.ops.quantized_conv.problem import QuantizedConvProblem
 
 
 def definition(p: QuantizedConvProblem, arrays: Mapping[str, Array]) -> Array:
-    """Rounds once, with ties to even. docs/operations.md has the other rules that libraries use."""
+    """Rounds once, with ties to even. docs/quantized.md has the other rules that libraries use."""
     values = {name: np.asarray(array, np.float64) for name, array in arrays.items()}
     x_zero, w_zero, y_zero = p.zero_points
     x, per_channel = values["x"] - x_zero, (-1, *[1] * len(p.conv.axes))

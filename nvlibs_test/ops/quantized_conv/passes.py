@@ -1,4 +1,4 @@
-"""The passes that judge an integer convolution. docs/operations.md explains each."""
+"""The passes that judge an integer convolution. docs/quantized.md explains each."""
 
 import math
 from collections.abc import Iterator, Mapping
