@@ -52,12 +52,18 @@ def backend():
     return CudnnGraphBackend(target="h100")
 
 
+def past_cudnns_limits(case):
+    """cuDNN calls these a bad parameter, and is right to."""
+    conv = getattr(case, "conv", case)
+    return type_mix(conv) or conv.w.span > conv.w.size
+
+
 def assert_plans(backend, case):
     """A bad-parameter status raises, or leaves a contradiction. Returns whether anything plans."""
     try:
         listed = backend.algorithms(case)
     except Unsupported as refusal:
-        assert type_mix(case) or "BAD_PARAM" not in str(refusal)
+        assert past_cudnns_limits(case) or "BAD_PARAM" not in str(refusal)
         return False
     assert [a.contradiction for a in listed if a.contradiction] == [], case.describe()
     return True
@@ -80,7 +86,7 @@ def test_a_suite_plans_with_no_bad_parameter(backend, suite, part):
     engines_only = CudnnGraphBackend(target="h100", heuristics=False)
     cases = convolutions(suite)[part::parts]
     unplanned = {
-        name: type_mix(case)
+        name: past_cudnns_limits(case)
         for number, (case, name) in enumerate(cases)
         if not assert_plans(engines_only if number % heuristics_every else backend, case)
     }

@@ -1,5 +1,6 @@
 """What the real libcudnn can confirm with no GPU."""
 
+from nvlibs_test.core.element_types import ELEMENT_TYPES
 import contextlib
 import ctypes
 import dataclasses
@@ -74,9 +75,8 @@ def test_numbers_and_struct_layout_match_the_headers(tmp_path):
     ours |= {f"CUDNN_{name}": number for name, number in MODES.items()}
     ours["CUDNN_ACTIVATION_RELU"], ours["CUDNN_ACTIVATION_IDENTITY"] = ACTIVATIONS.values()
     ours |= {"CUDNN_NOT_PROPAGATE_NAN": 0, "CUDNN_PROPAGATE_NAN": 1}
-    types = ("FLOAT", "DOUBLE", "HALF", "BFLOAT16", "INT8", "INT32", "UINT8", "INT8x4")
-    for name, number in zip(types, (*DATA_TYPES.values(), INT8X4), strict=True):
-        ours[f"CUDNN_DATA_{name}"] = number
+    ours |= {f"CUDNN_{ELEMENT_TYPES[dtype].schema_name}": n for dtype, n in DATA_TYPES.items()}
+    ours["CUDNN_DATA_INT8x4"] = INT8X4
     for name in ("BAD_PARAM", "NOT_SUPPORTED", "EXECUTION_FAILED"):
         ours[f"CUDNN_STATUS_{name}"] = getattr(status, name)
     for (direction, call), short in zip(PASSES.items(), ("Fwd", "BwdData", "BwdFilter")):
