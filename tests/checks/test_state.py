@@ -12,9 +12,11 @@ from nvlibs_test.cases.writer import case_text
 from nvlibs_test.core.errors import BadInput
 from nvlibs_test.sampling.state import RACE_CALLS
 from tests.support import stateful_kernels
-from tests.support.running import case, check, items, run_command, run_pytest
+from tests.support.running import ROOT, case, check, items, run_command, run_pytest
 from tools.faults.conv import honest
 from tools.faults.planting import cheapest_first
+
+ENV = {"PYTHONPATH": str(ROOT)}  # The kernels import `tools`.
 
 SHAPES = "input { dimension: [1, 2, 11] } filter { dimension: [2, 2, 3] }"
 PLAIN = f"{SHAPES} convolution {{ filter_stride: 3 }}"
@@ -124,7 +126,7 @@ def test_a_kept_plan_fails_the_only_item_of_a_run_and_shrink_keeps_the_pair(tmp_
     (tmp_path / "a.textproto").write_text(case(PAIR))
     backend = f"{stateful_kernels.__file__}:forgets_dilation"
     run = run_pytest(
-        tmp_path, "--proto_path=a.textproto", f"--nv_backend={backend}", "--nv_in_process"
+        tmp_path, "--proto_path=a.textproto", f"--nv_backend={backend}", "--nv_in_process", env=ENV
     )
     assert run.status == 1 and "just after its twin: " in run.output
 
@@ -141,7 +143,7 @@ def test_shrink_drops_a_pair_of_which_one_fails_alone(tmp_path):
 
 def _shrunk(folder, backend):
     arguments = ("shrink", "a.textproto", f"--backend={backend}", "--output=b.textproto")
-    run = run_command(folder, *arguments)
+    run = run_command(folder, *arguments, env=ENV)
     assert run.status == 0, run.output
     (item,) = load_file(folder / "b.textproto").items
     return item

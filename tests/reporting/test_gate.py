@@ -49,5 +49,5 @@ def test_a_failure_is_described_without_a_rerun_command():
     (item,) = items(f"{SHAPES} all_algos: CONVOLUTION_FWD")
     (failed,) = check(zeros, item)
     outcome, text = item_result(item, [completed_row(failed, item, case_text(item))])
-    assert (outcome, "[rounding]" in text, "rerun" in text) == ("failed", True, False)
+    assert (outcome, "[wrong values]" in text, "rerun" in text) == ("failed", True, False)
     assert text.endswith(f"<text>:1: {item.problem.describe()}")

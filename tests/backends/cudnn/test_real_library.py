@@ -170,7 +170,8 @@ def test_pooling_descriptors_read_back_as_the_problem(real_library, variant):
 @pytest.mark.parametrize("suite", ["smoke", "standard"])
 def test_cudnn_agrees_with_every_output_size_of_a_suite(real_library, suite):
     problems = {item.problem for item in load_file(suite_path(suite)).items}
-    problems = {each for each in problems if not each.is_empty}  # cuDNN takes no size of 0.
+    # The legacy calls take no size of 0 and no FP8.
+    problems = {each for each in problems if not each.is_empty and "fp8" not in each.extensions}
     described = 0
     for each in problems:
         with contextlib.suppress(Unsupported):
@@ -180,7 +181,7 @@ def test_cudnn_agrees_with_every_output_size_of_a_suite(real_library, suite):
                 require_no_dilation(sliding)
                 PoolDescriptors(real_library, restated(sliding), "POOLING_MAX")
             elif each.operation.endswith("conv"):
-                ConvDescriptors(real_library, restated(getattr(each, "conv", each)))
+                ConvDescriptors(real_library, restated(getattr(each, "conv", each)).ordinary)
             described += 1
     assert described > len(problems) / 2
 

@@ -109,6 +109,6 @@ FAMILY = Family(
     BUDGET,
     PARTS,
     suite=Suite(
-        "large", "Tensors past 2^31 bytes and past 2^31 elements. Needs up to 26 GiB of memory."
+        "large", "Tensors past 2^31 bytes and past 2^31 elements. Needs up to 28 GiB of memory."
     ),
 )
