@@ -45,7 +45,11 @@ ENV = {"PYTHONPATH": str(ROOT)}
 
 
 def text_for(accepts):
-    return suite_text(Fitter(accepts, lambda problem: not accepts.why_not(problem)))
+    def takes(problem):
+        is_aligned = not any(tensor.offset for tensor in problem.tensors.values())
+        return is_aligned and not accepts.why_not(problem)
+
+    return suite_text(Fitter(accepts, takes))
 
 
 @functools.cache
