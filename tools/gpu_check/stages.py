@@ -119,7 +119,7 @@ def stages(library=None):
             "tests",
             [
                 *map(tests, ("backends/cudnn", "backends/test_cupy.py", "bench", "checks", "ops")),
-                tests("support/host_cupy"),
+                *map(tests, ("numerics", "support/host_cupy")),
                 Part("bench", bench, modules=("absl",)),
                 tests("backends/cutlass", "cutlass_library"),
                 *cases(

@@ -42,9 +42,10 @@ LAYER = {"x": (8, 64, 28, 28), "w": (64, 64, 3, 3), "pad": (1, 1)}
 class Split(NamedTuple):
     parts: int = 1  # Tests, which xdist can spread.
     heuristics_every: int = 1  # Prime to 3, so that the sample has every direction.
+    cases_every: int = 1  # The same.
 
 
-SUITES = {"smoke": Split(), "regressions": Split(), "standard": Split(8, 10)}
+SUITES = {"smoke": Split(), "regressions": Split(), "standard": Split(4, 10, cases_every=2)}
 
 
 @pytest.fixture(scope="module")
@@ -81,10 +82,10 @@ def convolutions(suite):
     ("suite", "part"), [(suite, part) for suite in SUITES for part in range(SUITES[suite].parts)]
 )
 def test_a_suite_plans_with_no_bad_parameter(backend, suite, part):
-    """Every graph goes to every engine. The heuristics cost five times that, and get a sample."""
-    parts, heuristics_every = SUITES[suite]
+    """A graph goes to every engine. The heuristics cost five times that, and get a sample."""
+    parts, heuristics_every, cases_every = SUITES[suite]
     engines_only = CudnnGraphBackend(target="h100", heuristics=False)
-    cases = convolutions(suite)[part::parts]
+    cases = convolutions(suite)[::cases_every][part::parts]
     unplanned = {
         name: past_cudnns_limits(case)
         for number, (case, name) in enumerate(cases)

@@ -1,6 +1,5 @@
 """What the real libcudnn can confirm with no GPU."""
 
-from nvlibs_test.core.element_types import ELEMENT_TYPES
 import contextlib
 import ctypes
 import dataclasses
@@ -29,7 +28,7 @@ from nvlibs_test.backends.lowering.lower import lower
 from nvlibs_test.backends.registry import has_nvidia_gpu, start_backend
 from nvlibs_test.cases.loader import load_file, suite_path
 from nvlibs_test.core.backend import Unsupported
-from nvlibs_test.core.element_types import FLOAT
+from nvlibs_test.core.element_types import ELEMENT_TYPES, FLOAT
 from nvlibs_test.core.errors import BadInput
 from nvlibs_test.core.tensor import Tensor
 from tests.support import standins
