@@ -157,8 +157,8 @@ def _pytest(*flags, cases="", tests="", status=0):
         process = subprocess.Popen(
             command, cwd=folder.name, env=environment, stdout=subprocess.DEVNULL
         )
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
+        _, ending, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(ending)
         if process.returncode != status:
             sys.exit(f"{' '.join(command)} exited with status {process.returncode}")
         return usage.ru_maxrss * 1024
