@@ -108,6 +108,8 @@ def convolve_with(call: ConvCall, method: Any, finish: Callable[..., None] = sto
     pads, groups = (p.pad_before, p.pad_after), p.groups
     spatial = tuple(range(2, call.w.ndim))
     working = _working_type(p)
+    # Where the spatial axes are once the channels are split by group.
+    split_spatial = tuple(axis + 1 for axis in spatial)
 
     def operand(array: Array) -> Array:
         if array.itemsize > p.compute_dtype.itemsize:
@@ -116,13 +118,13 @@ def convolve_with(call: ConvCall, method: Any, finish: Callable[..., None] = sto
 
     def image(array: Array) -> Array:
         split = array.reshape(len(array), groups, -1, *array.shape[2:])
-        return xp.ascontiguousarray(xp.moveaxis(split, (1, 2), (0, -1)))
+        return xp.ascontiguousarray(split.transpose(1, 0, *split_spatial, 2))
 
     def zeros(batch: int, channels: int, sizes: Sequence[int]) -> Array:
         return xp.zeros((groups, batch, *sizes, channels // groups), p.compute_dtype)
 
     def channels_first(array: Array) -> Array:
-        split = xp.moveaxis(array, (0, -1), (1, 2))
+        split = array.transpose(1, 0, -1, *spatial)
         return split.reshape(len(split), -1, *split.shape[3:])
 
     taps = xp.flip(call.w, spatial) if p.flip else call.w
@@ -131,7 +133,8 @@ def convolve_with(call: ConvCall, method: Any, finish: Callable[..., None] = sto
         shape = (groups, *taps.shape[2:], taps.shape[1], len(taps) // groups)
         w = xp.zeros(shape, p.compute_dtype)
     else:
-        w = xp.ascontiguousarray(xp.moveaxis(operand(taps).reshape(split_shape), (1, 2), (-1, -2)))
+        split = operand(taps).reshape(split_shape)
+        w = xp.ascontiguousarray(split.transpose(0, *split_spatial, 2, 1))
 
     step = _batch_step(p)
     for start in range(0, len(call.x), step):

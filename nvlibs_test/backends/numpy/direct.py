@@ -30,12 +30,13 @@ class Sweep:
 
     def windows(self) -> Iterator[tuple[Any, Any]]:
         """For each tap, its index into a filter and the index of what it reads in the input."""
-        for tap in itertools.product(*map(range, self.taps)):
-            reads = (
-                slice(t * d, t * d + (count - 1) * s + 1, s)
-                for t, count, s, d in zip(tap, self.outputs, self.stride, self.dilation)
-            )
-            yield (slice(None), *tap), (slice(None), slice(None), *reads)
+        whole = [slice(None)]
+        reads = (
+            [slice(t * d, t * d + (count - 1) * s + 1, s) for t in range(taps)]
+            for taps, count, s, d in zip(self.taps, self.outputs, self.stride, self.dilation)
+        )
+        in_filter = itertools.product(whole, *map(range, self.taps))
+        return zip(in_filter, itertools.product(whole, whole, *reads))
 
     def product(self, a: Array, b: Array) -> Array:
         depth = a.shape[-1]

@@ -40,7 +40,8 @@ class Fft:
         w += self._inverse(product, _spaced(self._sweep.taps, self._sweep.dilation))
 
     def _image_spectrum(self, image: Array, steps: Shape | None) -> Array:
-        return self._spectrum(module_of(image).moveaxis(image, 1, -2), steps)
+        spatial = range(2, image.ndim - 1)
+        return self._spectrum(image.transpose(0, *spatial, 1, -1), steps)
 
     def _filter_spectrum(self, w: Array) -> Array:
         if self._filter is None:
@@ -48,18 +49,27 @@ class Fft:
         return self._filter
 
     def _image(self, spectrum: Array, wanted: tuple[slice, ...]) -> Array:
-        return module_of(spectrum).moveaxis(self._inverse(spectrum, wanted), -2, 1)
+        spatial = range(1, spectrum.ndim - 2)
+        return self._inverse(spectrum, wanted).transpose(0, -2, *spatial, -1)
 
     def _spectrum(self, array: Array, steps: Shape | None) -> Array:
         """Of [group, *spatial, rows, columns], with its elements spread `steps` apart."""
         xp, rank = module_of(array), len(self._sizes)
-        grid = xp.zeros((len(array), *self._sizes, *array.shape[-2:]), array.dtype)
-        grid[(slice(None), *_spaced(array.shape[1:-2], steps or (1,) * rank))] = array
-        return xp.ascontiguousarray(xp.fft.rfftn(grid, axes=tuple(range(1, 1 + rank))))
+        places = _spaced(array.shape[1:-2], steps or (1,) * rank)
+        extents = (place.stop for place in places)
+        grid = xp.zeros((len(array), *extents, *array.shape[-2:]), array.dtype)
+        grid[(slice(None), *places)] = array
+        # Each axis is padded only when its turn comes, so that few rows of zeros are transformed.
+        spectrum = xp.fft.rfftn(grid, self._sizes, tuple(range(1, 1 + rank)))
+        return xp.ascontiguousarray(spectrum)
 
     def _inverse(self, spectrum: Array, wanted: tuple[slice, ...]) -> Array:
-        axes = tuple(range(1, 1 + len(self._sizes)))
-        return module_of(spectrum).fft.irfftn(spectrum, self._sizes, axes)[(slice(None), *wanted)]
+        """Each axis is cut to what is wanted before the next one is transformed."""
+        fft, last = module_of(spectrum).fft, len(self._sizes)
+        for axis, (size, kept) in enumerate(zip(self._sizes, wanted), 1):
+            inverse = fft.irfft if axis == last else fft.ifft
+            spectrum = inverse(spectrum, size, axis)[(*[slice(None)] * axis, kept)]
+        return spectrum
 
 
 def _spaced(counts: Shape, steps: Shape) -> tuple[slice, ...]:
