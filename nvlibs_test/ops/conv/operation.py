@@ -54,6 +54,7 @@ def _families() -> Sequence["Family"]:
         cutlass,
         depthwise,
         edges,
+        fast_path_corners,
         fp8,
         large,
         models,
@@ -66,7 +67,7 @@ def _families() -> Sequence["Family"]:
     )
 
     modules = (edges, pairs, cutlass, depthwise, models, large, transposed, views, fp8, special)
-    return [module.FAMILY for module in (*modules, near_misses, state)]
+    return [module.FAMILY for module in (*modules, near_misses, fast_path_corners, state)]
 
 
 def _search() -> Search[ConvProblem]:

@@ -5,83 +5,29 @@ fault in one term shows only where all the others hold, which drawn cases seldom
 case here is a path's own layer with one term broken. `Layer` names what can be broken.
 """
 
-import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
-from nvlibs_test.core.arrays import Shape
 from nvlibs_test.core.item import Item
-from nvlibs_test.core.tensor import Layout, Tensor
+from nvlibs_test.core.tensor import Layout
 from nvlibs_test.core.window import Axis
-from nvlibs_test.ops.conv.families.traits import PRECISIONS
-from nvlibs_test.ops.conv.problem import ConvProblem, Direction
+from nvlibs_test.ops.conv.families.fast_path_layers import (
+    LAYOUTS,
+    ONE_TAP_SAME_SIZE,
+    ONE_TAP_TERMS,
+    RARER_THREE_TAP_TERMS,
+    THREE_TAP_TERMS,
+    VECTOR,
+    Changes,
+    Layer,
+    depthwise,
+    pointwise,
+    three_taps,
+    vectors,
+)
 from nvlibs_test.sampling.budget import Budget
 from nvlibs_test.sampling.family import Case, Family, Request
-
-_LAYOUTS: tuple[Layout, Layout] = ("NCHW", "NHWC")
-_VECTOR = 16  # The floats in the widest vector.
-# Rows are whole vectors of 8, and no two axes are alike, so that a mix-up shows.
-_SIZES = {1: (16,), 2: (6, 8), 3: (4, 3, 8)}
-_AXIS_NAMES = {1: "w", 2: "hw", 3: "dhw"}
-
-
-@dataclass(frozen=True)
-class Layer:
-    axes: tuple[Axis, ...]
-    layout: Layout
-    batch: int = 2
-    groups: int = 1
-    channels: int = _VECTOR  # Of one group, as `filters` is.
-    filters: int = _VECTOR
-    flip: bool = False
-    alpha: float = 1
-    beta: float = 0
-    other_layout: str = ""  # The one of x, w and y that is in the other layout.
-    gap: tuple[str, int, int] | None = None  # A tensor, an axis, and what its stride gains.
-    aligned: bool = False  # Whether the other strides of x and y are rounded up to whole vectors.
-
-    def problem(self, precision: str = "float", direction: Direction = "fwd") -> ConvProblem:
-        sizes, taps, stride, dilation, before, after = zip(*self.axes)
-        x = (self.batch, self.groups * self.channels, *sizes)
-        w = (self.groups * self.filters, self.channels, *taps)
-        y = (self.batch, w[0], *(axis.outputs for axis in self.axes))
-        dtype = PRECISIONS[precision][0]
-        return ConvProblem.build(
-            Tensor.build(x, dtype, self._placed("x", x)),
-            Tensor.build(w, dtype, self._layout_of("w")),
-            direction,
-            y_layout=self._placed("y", y),
-            pad=before,
-            pad_after=after,
-            stride=stride,
-            dilation=dilation,
-            groups=self.groups,
-            flip=self.flip,
-            alpha=self.alpha,
-            beta=self.beta,
-        )
-
-    def _layout_of(self, name: str) -> Layout:
-        if name != self.other_layout:
-            return self.layout
-        return "NHWC" if self.layout == "NCHW" else "NCHW"
-
-    def _placed(self, name: str, shape: Shape) -> Layout | Shape:
-        """The tensor's layout, or its strides if it is not packed."""
-        layout, spatial = self._layout_of(name), range(2, len(shape))
-        order = (0, *spatial, 1) if layout == "NHWC" else (0, 1, *spatial)
-        strides, step = [0] * len(shape), 1
-        for axis in reversed(order):
-            if self.aligned and axis != order[-1]:
-                step += -step % _VECTOR
-            if self.gap and self.gap[:2] == (name, axis):
-                step += self.gap[2]
-            strides[axis] = step
-            step *= shape[axis]
-        is_packed = tuple(strides) == Tensor.build(shape, PRECISIONS["float"][0], layout).strides
-        return layout if is_packed else tuple(strides)
 
 
 class Miss(NamedTuple):
@@ -90,7 +36,6 @@ class Miss(NamedTuple):
     in_standard: bool
 
 
-Changes = Mapping[str, Mapping[str, Any]]  # By a term's name, the fields that break it.
 Path = Callable[[int, Layout], Iterator[Miss]]  # Takes the rank and the layout.
 
 _BLEND_TERMS: Changes = {"alpha": {"alpha": -1.5}, "beta": {"beta": 0.5}}
@@ -101,41 +46,14 @@ _LAYOUT_TERMS: Changes = {
 }
 _DENSE_TERMS: Changes = {
     "groups": {"groups": 2},
-    "channel_tail": {"channels": _VECTOR + 1},
-    "filter_tail": {"filters": _VECTOR + 1},
+    "channel_tail": {"channels": VECTOR + 1},
+    "filter_tail": {"filters": VECTOR + 1},
 }
 _DEPTHWISE_TERMS: Changes = {
     "multiplier": {"filters": 2},
     "two_per_group": {"channels": 2},
-    "group_tail": {"groups": _VECTOR + 1},
+    "group_tail": {"groups": VECTOR + 1},
     "two_groups": {"groups": 2},
-}
-_ONE_TAP_TERMS: Changes = {
-    "taps": {"taps": 2},
-    "stride": {"stride": 2},
-    "lead_pad": {"before": 1},
-    "trail_pad": {"after": 1},
-    "trail_crop": {"after": -1},
-    "shift": {"before": -1, "after": 1},
-}
-_THREE_TAP_TERMS: Changes = {
-    "fewer_taps": {"taps": 2},
-    "stride": {"stride": 2},
-    "dilation": {"dilation": 2},
-    "no_lead_pad": {"before": 0},
-    "no_trail_pad": {"after": 0},
-}
-# A kernel that is not given the trailing pad asks instead whether the output has the input's size.
-# In the `same_size` terms, as in `shift`, that pad makes it so.
-_ONE_TAP_SAME_SIZE: Changes = {
-    "same_size_taps": {"taps": 2, "after": 1},
-    "same_size_lead_pad": {"before": 1, "after": -1},
-}
-_RARER_THREE_TAP_TERMS: Changes = {
-    "more_taps": {"taps": 4},
-    "same_size_taps": {"taps": 2, "after": 0},
-    "same_size_dilation": {"dilation": 2, "after": 3},
-    "same_size_no_lead_pad": {"before": 0, "after": 2},
 }
 # Depths under which a volume may be taken for one image, rightly or not.
 _FLAT_DEPTHS = {
@@ -151,24 +69,24 @@ _PLAIN_WINDOWS: Changes = {
 
 
 def _pointwise(rank: int, layout: Layout) -> Iterator[Miss]:
-    base = Layer(_window(rank, taps=1), layout)
+    base = pointwise(rank, layout)
     yield Miss("hit", base, True)
-    yield from _on_each_axis(base, _ONE_TAP_TERMS)
-    yield from _only_if(rank == 2, _on_each_axis(base, _ONE_TAP_SAME_SIZE))
+    yield from _on_each_axis(base, ONE_TAP_TERMS)
+    yield from _only_if(rank == 2, _on_each_axis(base, ONE_TAP_SAME_SIZE))
     if rank > 1:
         yield from _on_all_axes(base, {"only_trail_pads": {"after": 1}}, True)
     yield from _of_the_layer(base, {**_BLEND_TERMS, **_LAYOUT_TERMS, **_DENSE_TERMS}, rank == 2)
     # This path multiplies whole images as matrices, so it is the one that minds every gap.
-    yield from _gaps(base, _VECTOR, lambda axis: rank == 2 or (rank == 3 and axis in (2, 3)))
+    yield from _gaps(base, VECTOR, lambda axis: rank == 2 or (rank == 3 and axis in (2, 3)))
 
 
 def _three_taps(rank: int, layout: Layout) -> Iterator[Miss]:
-    base = Layer(_window(rank, taps=3), layout)
+    base = three_taps(rank, layout)
     yield from _around_three_taps(base, _DENSE_TERMS, "NCHW", has_volumes=True)
 
 
 def _depthwise(rank: int, layout: Layout) -> Iterator[Miss]:
-    base = Layer(_window(rank, taps=3), layout, groups=_VECTOR, channels=1, filters=1)
+    base = depthwise(rank, layout)
     yield from _around_three_taps(base, _DEPTHWISE_TERMS, "NHWC", has_volumes=False)
 
 
@@ -181,10 +99,10 @@ def _around_three_taps(
     rank = len(base.axes)
     is_usual = (rank, base.layout) == (2, usual_layout)
     yield Miss("hit", base, True)
-    for miss in _on_each_axis(base, _THREE_TAP_TERMS):
+    for miss in _on_each_axis(base, THREE_TAP_TERMS):
         on_the_depth = miss.name.endswith("_d") and base.layout == usual_layout
         yield miss if has_volumes else miss._replace(in_standard=rank == 2 or on_the_depth)
-    yield from _only_if(is_usual, _on_each_axis(base, _RARER_THREE_TAP_TERMS))
+    yield from _only_if(is_usual, _on_each_axis(base, RARER_THREE_TAP_TERMS))
     yield from _as_volumes(base, is_usual)
     yield from _on_all_axes(base, _PLAIN_WINDOWS, is_usual or (has_volumes and rank > 1))
     terms = {**_BLEND_TERMS, **count_terms, "flip": {"flip": True}}
@@ -196,16 +114,14 @@ def _around_three_taps(
 def _vectors(rank: int, layout: Layout) -> Iterator[Miss]:
     if layout != "NHWC":
         return
-    # A window with no path of its own, which a kernel would try first.
-    axes = tuple(Axis(size, 2, 1, 2, 1, 1) for size in _SIZES[rank])
-    base = Layer(axes, layout, aligned=True)
+    base = vectors(rank)
     widths: Changes = {
         "two_channels": {"channels": 2, "aligned": False},
         "two_filters": {"filters": 2, "aligned": False},
         "two_of_each": {"channels": 2, "filters": 2, "aligned": False},
         # These keep every stride aligned, as a slice of a wider tensor does.
-        "channel_tail": {"channels": _VECTOR + 2},
-        "filter_tail": {"filters": _VECTOR + 2},
+        "channel_tail": {"channels": VECTOR + 2},
+        "filter_tail": {"filters": VECTOR + 2},
         "split_vectors": {"groups": 8, "channels": 2, "filters": 2},
     }
     yield Miss("hit", base, True)
@@ -233,11 +149,11 @@ def _split(rank: int, layout: Layout) -> Iterator[Miss]:
     yield Miss("hit", base, True)
     yield from _of_the_layer(base, terms, (rank, layout) == (2, "NCHW"))
     yield from _on_all_axes(base, windows, rank == 2)
-    yield from _as_volumes(dataclasses.replace(base, channels=1), layout == "NCHW")
+    yield from _as_volumes(base.changed(channels=1), layout == "NCHW")
     taps = {1: 65, 2: 9, 3: 5}[rank]
     window = {"large_filter": {"taps": taps, "before": taps // 2, "after": taps // 2}}
-    yield from _on_all_axes(dataclasses.replace(base, channels=1), window, layout == "NCHW")
-    longest = dataclasses.replace(base, batch=17, channels=1)
+    yield from _on_all_axes(base.changed(channels=1), window, layout == "NCHW")
+    longest = base.changed(batch=17, channels=1)
     window = {"longest_large_filter": {"taps": 6, "before": 3, "after": 2}}
     if rank == 2:
         yield from _on_all_axes(longest, window, True)
@@ -292,7 +208,7 @@ def _in_standard(path: str) -> Iterator[Case]:
 
 
 def _misses(path: str) -> Iterator[tuple[str, Miss]]:
-    for rank, layout in itertools.product((2, 1, 3), _LAYOUTS):
+    for rank, layout in itertools.product((2, 1, 3), LAYOUTS):
         for miss in _PATHS[path](rank, layout):
             yield f"{path}.{rank}d.{miss.name}.{layout.lower()}", miss
 
@@ -305,10 +221,6 @@ def _case(path: str, label: str, miss: Miss, precision: str = "float") -> Case:
     return Case(Item(miss.layer.problem(precision), label=label))
 
 
-def _window(rank: int, taps: int) -> tuple[Axis, ...]:
-    return tuple(Axis(size, taps, 1, 1, taps // 2, taps // 2) for size in _SIZES[rank])
-
-
 def _on_each_axis(base: Layer, terms: Changes) -> Iterator[Miss]:
     """Kernels mostly treat every rank as 2-D code inside a loop over depth. So `standard` has the
     2-D axes and the depth in both layouts. In 1-D it has one layout, and in 3-D one of the other
@@ -316,44 +228,39 @@ def _on_each_axis(base: Layer, terms: Changes) -> Iterator[Miss]:
     """
     rank = len(base.axes)
     for turn, (term, change) in enumerate(terms.items()):
-        for number, name in enumerate(_AXIS_NAMES[rank]):
-            its_turn = base.layout == _LAYOUTS[(turn + number) % 2]
+        for number, name in enumerate(base.axis_names):
+            its_turn = base.layout == LAYOUTS[(turn + number) % 2]
             its_turn &= rank == 1 or number == 1 + turn // 2 % 2
-            layer = _with_axes(base, [number], change)
+            layer = base.with_axes(name, change)
             yield Miss(f"{term}_{name}", layer, rank == 2 or name == "d" or its_turn)
 
 
 def _on_all_axes(base: Layer, terms: Changes, in_standard: bool) -> Iterator[Miss]:
     for term, change in terms.items():
-        yield Miss(term, _with_axes(base, range(len(base.axes)), change), in_standard)
+        yield Miss(term, base.with_axes(base.axis_names, change), in_standard)
 
 
 def _as_volumes(base: Layer, in_standard: bool) -> Iterator[Miss]:
     """A 2-D layer, stated in 3-D with one tap along the depth."""
     if len(base.axes) == 2:
         for term, depth in _FLAT_DEPTHS.items():
-            yield Miss(term, dataclasses.replace(base, axes=(depth, *base.axes)), in_standard)
+            yield Miss(term, base.changed(axes=(depth, *base.axes)), in_standard)
 
 
 def _only_if(in_standard: bool, misses: Iterator[Miss]) -> Iterator[Miss]:
     return (miss._replace(in_standard=in_standard and miss.in_standard) for miss in misses)
 
 
-def _with_axes(base: Layer, numbers: Sequence[int], change: Mapping[str, Any]) -> Layer:
-    axes = (a._replace(**change) if n in numbers else a for n, a in enumerate(base.axes))
-    return dataclasses.replace(base, axes=tuple(axes))
-
-
 def _of_the_layer(base: Layer, terms: Changes, in_standard: bool) -> Iterator[Miss]:
     for term, change in terms.items():
-        yield Miss(term, dataclasses.replace(base, **change), in_standard)
+        yield Miss(term, base.changed(**change), in_standard)
 
 
 def _gaps(base: Layer, extra: int, in_standard: Callable[[int], bool]) -> Iterator[Miss]:
     """A gap of `extra` elements after each step along one axis of one tensor."""
     for tensor in "xy":
-        for axis, name in enumerate("nc" + _AXIS_NAMES[len(base.axes)]):
-            layer = dataclasses.replace(base, gap=(tensor, axis, extra))
+        for axis, name in enumerate("nc" + base.axis_names):
+            layer = base.changed(gap=(tensor, name, extra))
             yield Miss(f"{tensor}_gap_{name}", layer, in_standard(axis))
 
 
