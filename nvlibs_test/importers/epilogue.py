@@ -30,7 +30,7 @@ class Addend:
 class Step:
     """One operation on a convolution's result."""
 
-    kind: Literal["bias", "residual", "activation"]
+    kind: Literal["scale", "bias", "residual", "activation"]
     name: str  # What a remark calls it.
     activation: ActivationFunction | None = None  # None for an activation that the schema lacks.
     addend: Addend | None = None  # None for a residual that no case can state.
@@ -42,14 +42,31 @@ def residual(addend: Addend | None) -> Step:
 
 # Engines fold an inference-time batch normalization into the filter and the bias, so it is BIAS.
 BIAS = Step("bias", "bias")
+SCALE = Step("scale", "scale")  # It is folded into the filter, and so leaves the case as it is.
 RELU = Step("activation", "ReLU", ActivationFunction("RELU"))
 RELU6 = Step("activation", "ReLU6", ActivationFunction("RELU6"))
 _NO_ACTIVATION = ActivationFunction("NO_ACTIVATION")
 
 
+def arithmetic_step(
+    name: str, shape: Shape, other: Shape, channel_axis: int, addend: Addend | None
+) -> Step | None:
+    """The step that combines a result of this shape with another operand, if it is one.
+
+    `name` is add, sub, mul or div, and a divisor is the other operand. `addend` describes that
+    operand, in case it has the result's shape.
+    """
+    other = (1,) * (len(shape) - len(other)) + other
+    if len(other) != len(shape) or any(n not in (1, size) for n, size in zip(other, shape)):
+        return None
+    if all(n == 1 for axis, n in enumerate(other) if axis != channel_axis % len(shape)):
+        return BIAS if name in ("add", "sub") else SCALE
+    return residual(addend if other == shape else None) if name == "add" else None
+
+
 @dataclass
 class Epilogue:
-    """The steps of one kernel: biases, then one residual and one activation in either order."""
+    """One kernel's steps: scales and biases, then a residual and an activation in either order."""
 
     integers: bool = False  # Then a case can state only a bias and a clamp.
     bias: bool = False
@@ -61,9 +78,11 @@ class Epilogue:
 
     def take(self, step: Step) -> bool:
         """Whether the next step is part of the kernel. If it is, it is kept or else listed."""
-        closed_by = {"residual", "activation"} if step.kind == "bias" else {step.kind}
-        if self._kinds & closed_by:
+        is_folded = step.kind in ("scale", "bias")
+        if self._kinds & ({"residual", "activation"} if is_folded else {step.kind}):
             return False
+        if step.kind == "scale":
+            return not self.integers
         self._kinds.add(step.kind)
         # A case with a later step but not an earlier one would be a kernel that nothing runs.
         keeps = not self.lost

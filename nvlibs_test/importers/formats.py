@@ -18,7 +18,8 @@ _SIGNS = {
     "cudnn": r"I! CuDNN \(v\d",
     "benchdnn": r"(?<!\S)(--batch=[^\d\s]|--(conv|deconv|pool)(?!\S)"
     r"|(?=\S*?ic\d)(?=\S*?k[dhw]\d)(g|mb|[io]c|[iokspd][dhw])\d)",
-    "miopen": r"MIOpenDriver\b|\$\{?\w+\}?\"?[ \t]+(conv|pool)\w*[ \t]+-",
+    "miopen": r"MIOpenDriver\b"
+    r"|[$%][{(]?\w+(\[.\])?[})%]?\"?[ \t]+[\"']?(conv|pool)\w*[\"']?[ \t]+-",
 }
 _LINES_AT_ONCE = 10_000
 

@@ -51,7 +51,7 @@ _POOL_MODES: dict[str, PoolMode] = {
     "avg": "avg_exclude_pad",
     "avg_in": "avg_include_pad",
 }
-_OPERATION = r"(?:conv|pool)[\w${}]*\s+[-$\"]"
+_OPERATION = r"(?:conv|pool)[\w${}]*[\"']?\s+[-$\"]"
 # What comes before the operation.
 _PROGRAMS = (
     r"MIOpenDriver(?:\.exe)?[\"']?\s+",
@@ -61,10 +61,14 @@ _PROGRAMS = (
     rf"(?:^\s*|(?i:driver)[\w.]{{0,40}}\"?\s+)(?={_OPERATION})",
 )
 # Whatever its name and its value, a variable in this place stands for the driver.
-_DRIVER_VARIABLE = re.compile(rf"\$\{{?\w+\}}?(?=\"?\s+{_OPERATION})")
+_DRIVER_VARIABLE = re.compile(
+    rf"(?:\$\{{?\w+(?:\[[@*]\])?\}}?|\$\([^()$]*\)|`[^`]*`|%\w+%)(?=\"?\s+[\"']?{_OPERATION})"
+)
+# What looks like a command, whichever program or function it is given to.
+_LOOKALIKE = re.compile(r"(?<![\w-])(?:conv|pool)(?:b?fp[0-9]+|int8)?[\"']?\s+--?\w+\s+[$\w]")
 # The operation, and its flags up to a comment or a shell's next command.
 _COMMAND = re.compile(
-    rf"(?:{'|'.join(_PROGRAMS)})\"?([\w$][\w${{}}@*]*)(.*?)(?=\s#|\s2?>|[|;&`)]|MIOpenDriver|$)"
+    rf"(?:{'|'.join(_PROGRAMS)})[\"']?([\w$][\w${{}}@*]*)(.*?)(?=\s#|\s2?>|[|;&`)]|MIOpenDriver|$)"
 )
 _SIZES = r"[0-9]{1,18}(?:x[0-9]{1,18})+"
 
@@ -116,6 +120,8 @@ def read(path: Path, found: Findings) -> None:
     variables = shell_variables.Variables()
     for number, line in _joined_lines(path):
         expanded = variables.expand(number, _DRIVER_VARIABLE.sub("MIOpenDriver", line))
+        if _LOOKALIKE.search(_COMMAND.sub("", expanded).partition(" #")[0]):
+            found.leave_out(f"{path.name}:{number}", "it is not clear that MIOpenDriver runs it")
         for operation, flags in _COMMAND.findall(expanded):
             with found.entry(f"{path.name}:{number}") as entry:
                 _add_command(entry, operation, flags, f"{path}:{number}")

@@ -5,7 +5,16 @@ import math
 from dataclasses import dataclass
 
 from nvlibs_test.importers import pointwise
-from nvlibs_test.importers.epilogue import BIAS, RELU, RELU6, Addend, Epilogue, Step, residual
+from nvlibs_test.importers.epilogue import (
+    BIAS,
+    RELU,
+    RELU6,
+    Addend,
+    Epilogue,
+    Step,
+    arithmetic_step,
+    residual,
+)
 from nvlibs_test.importers.onnx_graph import Graph, Node, attribute, is_kind, name_at
 
 _ACTIVATIONS = (
@@ -14,6 +23,7 @@ _ACTIVATIONS = (
     *("Tanh", "ThresholdedRelu"),
 )
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Pow", "Neg", "Reciprocal")
+_COMBINING = {"Add": "add", "Sum": "add", "Sub": "sub", "Mul": "mul", "Div": "div"}
 
 
 @dataclass(frozen=True)
@@ -25,36 +35,53 @@ class Storage:
     greatest: float = 3e38
 
 
-def follow(graph: Graph, source: str, value: str, epilogue: Epilogue, storage: Storage) -> str:
+def follow(
+    graph: Graph, source: str, value: str, epilogue: Epilogue, storage: Storage, channel_axis: int
+) -> str:
     """Gives `epilogue` the steps after `value`, and returns the value that the last one makes.
 
     `source` is the convolution's input.
     """
+    value = _past_copies(graph, value)
     while found := (
-        _addition(graph, source, value, storage)
-        or _batch_normalization(graph, value)
+        _arithmetic(graph, source, value, storage, channel_axis)
+        or (_batch_normalization(graph, value) if channel_axis == 1 else None)
         or _rectifier(graph, value, storage)
         or _other_activation(graph, value, storage)
     ):
         step, result = found
-        if result == value or not epilogue.take(step):
+        if graph.place(result) <= graph.place(value) or not epilogue.take(step):
             break
-        value = result
+        value = _past_copies(graph, result)
     return value
 
 
-def _addition(graph: Graph, source: str, value: str, storage: Storage) -> tuple[Step, str] | None:
-    node = graph.follower(value, "Add") or graph.follower(value, "Sum")
-    if not node or len(node.input) != 2 or storage.greatest < 256:  # No bias has 8 bits.
+def _past_copies(graph: Graph, value: str) -> str:
+    """Engines remove these nodes before they fuse."""
+    while node := graph.follower(value, "Identity") or graph.follower(value, "Dropout"):
+        is_training = bool(name_at(node.input, 2)) and _number(graph, node.input[2]) != 0
+        if is_training or graph.place(node.output[0]) <= graph.place(value):
+            break
+        value = node.output[0]
+    return value
+
+
+def _arithmetic(
+    graph: Graph, source: str, value: str, storage: Storage, channel_axis: int
+) -> tuple[Step, str] | None:
+    node = next(filter(None, (graph.follower(value, kind) for kind in _COMBINING)), None)
+    if not node or storage.greatest < 256:  # No bias has 8 bits.
         return None
-    (other,) = (name for name in node.input if name != value)
-    shape, added = graph.shape(value) or (), graph.shape(other)
-    per_channel = tuple(size if axis == 1 else 1 for axis, size in enumerate(shape))
-    if added in (per_channel, per_channel[1:]):
-        return BIAS, node.output[0]
-    if added not in (shape, None):
+    name, others = _COMBINING[node.op_type], [one for one in node.input if one != value]
+    if not others or (name == "div" and node.input[0] != value):
         return None
-    return residual(Addend(is_input=other == source) if added else None), node.output[0]
+    shape, other = graph.shape(value), graph.shape(others[0])
+    if shape and other is not None and len(others) == 1:
+        addend = Addend(is_input=others[0] == source)
+        step = arithmetic_step(name, shape, other, channel_axis, addend)
+    else:
+        step = residual(None) if name == "add" else None
+    return (step, node.output[0]) if step else None
 
 
 def _batch_normalization(graph: Graph, value: str) -> tuple[Step, str] | None:

@@ -4,11 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import onnx.defs
 import onnx.inliner
 from onnx import AttributeProto
 
 from nvlibs_test.core.errors import BadInput
-from nvlibs_test.importers.onnx_graph import Node, subgraphs
+from nvlibs_test.importers.onnx_graph import Node, all_graphs, is_layer, subgraphs
 
 MAX_NODES = 500_000
 MAX_BYTES = 1 << 30
@@ -16,11 +17,46 @@ MAX_DEPTH = 100
 
 
 def inlined(model: Any) -> Any:
-    """Raises BadInput before any work if the result would be too large."""
+    """Raises BadInput if the result would hide a layer, or at once if it would be too large."""
     if not model.functions:
         return model
     _Measurer(model).size(model.graph.node, 0)
-    return onnx.inliner.inline_local_functions(model)
+    keys = {(f.domain, f.name, f.overload) for f in model.functions}
+    versions = {opset.domain: opset.version for opset in model.opset_import}
+    for function in model.functions:  # The inliner passes over a function of another opset.
+        for opset in function.opset_import:
+            version = versions.setdefault(opset.domain, opset.version)
+            if _means_the_same(function, opset.domain, (opset.version, version)):
+                opset.version = version
+    model = onnx.inliner.inline_local_functions(model)
+    for function in model.functions:
+        if any(is_layer(node) or _key(node) in keys for node in _all_nodes(function)):
+            raise BadInput(
+                f"its function {function.name} cannot be inlined, since its operators mean"
+                " something else in the model's opset"
+            )
+    return model
+
+
+def _all_nodes(function: Any) -> list[Node]:
+    return [node for graph in all_graphs(function) for node in graph.node]
+
+
+def _key(node: Node) -> tuple[str, str, str]:
+    return node.domain, node.op_type, node.overload
+
+
+def _means_the_same(function: Any, domain: str, versions: tuple[int, int]) -> bool:
+    """Whether each of the function's operators of a domain has one definition in both versions."""
+
+    def defined_in(kind: str, version: int) -> int | None:
+        try:
+            return onnx.defs.get_schema(kind, version, domain).since_version
+        except (onnx.defs.SchemaError, TypeError):  # The latter for a name that is not UTF-8.
+            return None
+
+    kinds = {node.op_type for node in _all_nodes(function) if node.domain == domain}
+    return all(len({defined_in(kind, version) for version in versions}) == 1 for kind in kinds)
 
 
 @dataclass
@@ -64,7 +100,7 @@ class _Measurer:
 
     def _body(self, node: Node, depth: int) -> _Size:
         """The size of the function that a node calls, which is nothing for a plain operator."""
-        key = (node.domain, node.op_type, node.overload)
+        key = _key(node)
         if key not in self._functions:
             return _Size()
         if key not in self._sizes:

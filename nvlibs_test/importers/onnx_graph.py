@@ -56,6 +56,7 @@ class Graph:
         self._types: Any = ChainMap(types, outer._types if outer else {})
         self._constants: Any = ChainMap(constants, outer._constants if outer else {})
         self._producers: Any = ChainMap(producers, outer._producers if outer else {})
+        self._places = {name: n for n, node in enumerate(self.nodes) for name in node.output}
         self._users: dict[str, list[Node]] = {value.name: [None] for value in graph.output}
         for node in self.nodes:
             if node.op_type not in ("Shape", "Size"):  # Engines replace these by constants.
@@ -75,9 +76,13 @@ class Graph:
         known = all(dim.HasField("dim_value") for dim in dims)
         return tuple(dim.dim_value for dim in dims) if known else None
 
-    def has_fixed_batch(self, name: str) -> bool:
+    def sizes(self, name: str) -> list[int | None]:
+        """As much of a shape as is known."""
         dims = self._types[name].shape.dim if name in self._types else []
-        return bool(dims) and dims[0].HasField("dim_value")
+        return [dim.dim_value if dim.HasField("dim_value") else None for dim in dims]
+
+    def has_fixed_batch(self, name: str) -> bool:
+        return next(iter(self.sizes(name)), None) is not None
 
     def pin(self, node: Node, shape: Shape) -> None:
         """Replaces a node by one for each of its outputs, which inference must give `shape`."""
@@ -123,6 +128,10 @@ class Graph:
         """The node that makes a value, if it is of this kind."""
         node = self._producers.get(name)
         return node if is_kind(node, kind) else None
+
+    def place(self, name: str) -> int:
+        """The number of the node that makes a value. It rises along any path, but for a cycle."""
+        return self._places.get(name, -1)
 
     def users(self, name: str) -> list[Node]:
         """The nodes that use a value. None stands for the graph's outputs."""

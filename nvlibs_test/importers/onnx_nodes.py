@@ -165,7 +165,11 @@ class Layer:
         if bias:
             epilogue.take(BIAS)
         source = name_at(self._node.input, 0)
-        self._result = follow(self._graph, source, self._result, epilogue, storage)
+        self._result = follow(self._graph, source, self._result, epilogue, storage, channel_axis=1)
+        if self._layout(source) == "NHWC":  # Engines move the Transpose past the later steps.
+            source = name_at(self._graph.producer(source, "Transpose").input, 0)
+            value = self._graph.follower(self._result, "Transpose").output[0]
+            follow(self._graph, source, value, epilogue, storage, channel_axis=-1)
         self._entry.changes += epilogue.lost
         return epilogue
 

@@ -1,7 +1,9 @@
 """An ONNX model whose shapes come from inference, or from a run."""
 
 import contextlib
+import copy
 import math
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -28,6 +30,8 @@ from nvlibs_test.schema.textproto import printable
 
 _MAX_FILE_BYTES = 2**31  # Protobuf's limit. A larger model keeps its weights in other files.
 _MAX_KEPT_ELEMENTS = 1 << 16  # Anything larger is a weight, not a shape or a scale.
+# Some exporters give every unknown size the same symbol.
+_PLACEHOLDER = re.compile(r"\W*|-1|none|unk(nown)?", re.IGNORECASE)
 # What onnx raises, from C++ too, for a model that it cannot make sense of.
 _ONNX_ERRORS = (
     *(shape_inference.InferenceError, onnx.checker.ValidationError),
@@ -49,6 +53,8 @@ class Model:
         with self._explained():
             model = inlined(model)
             symbolic = _fix_inputs(model.graph, shapes, batch_given=bool(batch))
+            if _declares_stale_shapes(model, batch):
+                _forget_declared_shapes(model.graph)
         self._observed: set[str] = set()
         # The outputs of the nodes whose batch comes from `batch`. Only inference with the symbols
         # still in place tells them from those of a fixed input.
@@ -144,6 +150,29 @@ class Model:
             raise BadInput(printable(message)) from None
 
 
+def _declares_stale_shapes(model: Any, batch: int | None) -> bool:
+    """Whether inference contradicts a declared shape. Left alone, onnx would keep that shape.
+
+    Editing an input's sizes leaves such shapes, and so does one symbol for sizes that differ.
+    """
+    declared = copy.deepcopy(model)
+    for dim in _open_batches(declared.graph) if batch else ():
+        _fix(declared.graph, dim, batch or 1)
+    bare = copy.deepcopy(declared)
+    _forget_declared_shapes(bare.graph)
+    inferred = Graph(shape_inference.infer_shapes(bare, data_prop=True).graph)
+    for (theirs, node), (ours, _) in zip(Graph(declared.graph).walk(), inferred.walk()):
+        pairs = (pair for name in node.output for pair in zip(theirs.sizes(name), ours.sizes(name)))
+        if any(None not in pair and pair[0] != pair[1] for pair in pairs):
+            # In ceil mode it may be inference that errs. The definition settles that later.
+            return not any(a.name == "ceil_mode" and a.i for a in node.attribute)
+    return False
+
+
+def _forget_declared_shapes(graph: Any) -> None:
+    _forget_shapes(graph, {name for g in all_graphs(graph) for n in g.node for name in n.output})
+
+
 def _forget_shapes(graph: Any, stale: set[str]) -> None:
     """Adds to `stale` all that depends on it, and clears those shapes: inference keeps old ones."""
     for node in graph.node:
@@ -191,12 +220,20 @@ def _fix(graph: Any, dim: Any, size: int) -> None:
         each.dim_value = size
 
 
+def _open_batches(graph: Any) -> list[Any]:
+    inputs = (value.type.tensor_type.shape.dim for value in real_inputs(graph))
+    return [dims[0] for dims in inputs if dims and not dims[0].HasField("dim_value")]
+
+
 def _fix_inputs(graph: Any, shapes: Mapping[str, Shape], batch_given: bool) -> list[Any]:
     """Applies `shapes`, and returns the dimensions that are left for the batch to fill."""
     inputs = {value.name: value.type.tensor_type.shape.dim for value in real_inputs(graph)}
     for dim in _dims(graph):
         if dim.dim_value < 0:  # Some exporters write -1 for an unknown size.
             dim.ClearField("dim_value")
+        if _PLACEHOLDER.fullmatch(str(dim.dim_param)):
+            dim.ClearField("dim_param")
+    sizes: dict[str, set[int]] = {}  # Of each symbol.
     for name, shape in shapes.items():
         if name not in inputs:
             raise BadInput(f"there is no input {name}; {near_miss(name, map(str, inputs))}")
@@ -207,8 +244,12 @@ def _fix_inputs(graph: Any, shapes: Mapping[str, Shape], batch_given: bool) -> l
         if len(dims) != len(shape) or any(d.dim_value not in (0, n) for d, n in zip(dims, shape)):
             raise BadInput(f"input {name} is {_text(dims)}, so it cannot be {shape_text(shape)}")
         for dim, size in zip(dims, shape):
-            _fix(graph, dim, size)
-    symbolic = [dims[0] for dims in inputs.values() if dims and not dims[0].HasField("dim_value")]
+            sizes.setdefault(dim.dim_param, set()).add(size)
+            dim.dim_value = size
+    for dim in _dims(graph):
+        if dim.dim_param and len(sizes.get(dim.dim_param, ())) == 1:
+            (dim.dim_value,) = sizes[dim.dim_param]
+    symbolic = _open_batches(graph)
     symbols = {dim.dim_param for dim in symbolic if dim.dim_param}
     for name, dims in inputs.items():
         unknown = [axis for axis, dim in enumerate(dims) if not dim.HasField("dim_value")]

@@ -10,9 +10,19 @@ from nvlibs_test.core.errors import BadInput, InvalidProblem
 from nvlibs_test.core.tensor import Layout, Tensor, shape_text
 from nvlibs_test.core.window import rule_pads
 from nvlibs_test.importers import geometry
-from nvlibs_test.importers.epilogue import BIAS, RELU, RELU6, Addend, Epilogue, Step, residual
+from nvlibs_test.importers.epilogue import (
+    BIAS,
+    RELU,
+    RELU6,
+    SCALE,
+    Addend,
+    Epilogue,
+    Step,
+    arithmetic_step,
+    residual,
+)
 from nvlibs_test.importers.findings import Entry, Findings, Inexpressible
-from nvlibs_test.importers.paddle_pointwise import activation_after, readers
+from nvlibs_test.importers.paddle_pointwise import ARITHMETIC, activation_after, readers
 from nvlibs_test.importers.paddle_program import Operator, Value, operators
 from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
 from nvlibs_test.ops.conv.problem import ConvProblem
@@ -83,7 +93,7 @@ class _Layer:
             self._entry.changes.append(
                 "under SAME, Paddle ignores the dilation; one case does too, and one keeps it"
             )
-        epilogue = self._epilogue(w.shape[0])
+        epilogue = self._epilogue()
         for dilation in dilations:
             conv = ConvProblem.build(x, w, groups=groups, dilation=dilation, **window)
             self._entry.problems.append(epilogue.after(conv))
@@ -108,7 +118,7 @@ class _Layer:
         groups = self._get("groups", 1)
         arguments = geometry.transposed(axes, grown, window["padding"])
         conv = ConvProblem.build(source, w, groups=groups, **arguments)
-        self._entry.problems.append(self._epilogue(conv.y.shape[1]).after(conv))
+        self._entry.problems.append(self._epilogue().after(conv))
 
     def _pool(self, x: Tensor) -> None:
         pool = self._plain_pool(x)
@@ -131,14 +141,17 @@ class _Layer:
         ceil_mode = self._get("ceil_mode", False)
         return PoolProblem.build(x, taps, mode=mode, ceil_mode=ceil_mode, **window)
 
-    def _epilogue(self, channels: int) -> Epilogue:
+    def _epilogue(self) -> Epilogue:
         """Paddle saves a layer's bias and activation as operators, and fuses them when it loads."""
         epilogue, value = Epilogue(), self._op.output
         if self._get("bias", False):
             epilogue.take(BIAS)
         while True:
             op = _follower(value)
-            step = self._step(op, value, channels) if op else None
+            if op and _is_copy(op) and op.output is not value:
+                value = op.output
+                continue
+            step = self._step(op, value) if op else None
             found = (step, op.output) if op and step else activation_after(value)
             if not found or found[1] is value or not epilogue.take(found[0]):
                 break
@@ -146,21 +159,12 @@ class _Layer:
         self._entry.changes += epilogue.lost
         return epilogue
 
-    def _step(self, op: Operator, value: Value, channels: int) -> Step | None:
+    def _step(self, op: Operator, value: Value) -> Step | None:
         """What `op` does to `value`, if a fused kernel can do that."""
-        if op.kind in ("add", "elementwise_add"):
-            added = next(other for other in (*op.inputs, Value()) if other is not value)
-            shape, rank = added.shape, len(value.shape)
-            axis = rank - 1 if self._layout == "NHWC" else 1
-            start = op.attributes.get("axis", -1)
-            start = start if isinstance(start, int) and 0 <= start <= rank else rank - len(shape)
-            per_channel = tuple(channels if start + n == axis else 1 for n in range(len(shape)))
-            if shape == per_channel and channels in shape:
-                return BIAS
-            if shape[1:] != value.shape[1:]:
-                return None
-            is_whole = shape == value.shape and added.dtype == value.dtype
-            return residual(Addend(is_input=added is self._op.inputs[0]) if is_whole else None)
+        if ARITHMETIC.get(op.kind) in ("add", "sub", "mul", "div"):
+            return self._arithmetic(op, value)
+        if op.kind == "scale" and op.inputs[0] is value:
+            return BIAS if op.attributes.get("bias") else SCALE
         if op.kind == "batch_norm":
             is_fixed = op.attributes.get("is_test") or op.attributes.get("use_global_stats")
             return BIAS if is_fixed else None
@@ -169,6 +173,23 @@ class _Layer:
         if op.kind == "relu6" and op.attributes.get("threshold", 6) == 6:
             return RELU6
         return None
+
+    def _arithmetic(self, op: Operator, value: Value) -> Step | None:
+        name = ARITHMETIC[op.kind]
+        if not value.shape or (name == "div" and op.inputs[0] is not value):
+            return None
+        other = next(one for one in (*op.inputs, Value()) if one is not value)
+        shape, rank = other.shape, len(value.shape)
+        start = op.attributes.get("axis", -1)
+        if isinstance(start, int) and 0 <= start <= rank:  # Older programs align the shapes there.
+            shape += (1,) * (rank - start - len(shape))
+        addend = Addend(is_input=other is self._op.inputs[0])
+        axis = -1 if self._layout == "NHWC" else 1
+        step = arithmetic_step(
+            name, value.shape, shape, axis, addend if other.dtype == value.dtype else None
+        )
+        is_open = name == "add" and -1 in (*shape, *value.shape) and shape[1:] == value.shape[1:]
+        return step or (residual(None) if is_open else None)
 
     def _logical(self, shape: Shape) -> Shape:
         return (*shape[:1], *shape[-1:], *shape[1:-1]) if self._layout == "NHWC" else shape
@@ -228,6 +249,11 @@ class _Layer:
         if min(values) < default:
             raise Inexpressible(f"{name} must be at least {default}: {list(values)}")
         return values
+
+
+def _is_copy(op: Operator) -> bool:
+    """Paddle removes these before it fuses."""
+    return op.kind == "assign" or (op.kind == "dropout" and bool(op.attributes.get("is_test")))
 
 
 def _follower(value: Value) -> Operator | None:

@@ -11,7 +11,7 @@ _ACTIVATIONS = (
     *("hardswish", "hardtanh", "leaky_relu", "mish", "prelu", "relu", "relu6", "selu", "sigmoid"),
     *("silu", "softplus", "softsign", "swish", "tanh"),
 )
-_ARITHMETIC = {
+ARITHMETIC = {
     **{f"elementwise_{name}": name for name in ("add", "sub", "mul", "div", "pow")},
     **{"add": "add", "subtract": "sub", "multiply": "mul", "divide": "div"},
 }
@@ -27,9 +27,9 @@ def readers(value: Value) -> list[Operator]:
 
 
 def _read(op: Operator) -> pointwise.Pointwise | None:
-    if op.kind in _ARITHMETIC:
+    if op.kind in ARITHMETIC:
         inputs = [_constant(value) if _is_number(value) else value for value in op.inputs]
-        function = pointwise.ARITHMETIC[_ARITHMETIC[op.kind]]
+        function = pointwise.ARITHMETIC[ARITHMETIC[op.kind]]
         return pointwise.Pointwise(op.kind, function, inputs, op.output, is_arithmetic=True)
     if op.kind not in (*_ACTIVATIONS, "scale", "pow"):
         return None

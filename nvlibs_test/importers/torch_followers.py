@@ -11,7 +11,7 @@ from nvlibs_test.core.element_types import FLOAT
 from nvlibs_test.core.errors import InvalidProblem
 from nvlibs_test.core.tensor import Layout, Tensor, packed_strides
 from nvlibs_test.importers import pointwise
-from nvlibs_test.importers.epilogue import BIAS, Addend, Step, residual
+from nvlibs_test.importers.epilogue import BIAS, Addend, Step, arithmetic_step
 from nvlibs_test.importers.pointwise import Pointwise
 from nvlibs_test.importers.torch_calls import Arguments
 
@@ -84,6 +84,11 @@ class Watcher:
         if not used:
             return
         name = kind.partition("::")[2].strip("_")  # A trailing underscore means in place.
+        # Under inference_mode, calls arrive that do nothing, such as contiguous and to.
+        does_nothing = returned is operands[0] and not (kind.endswith("_") or "out" in arguments)
+        if does_nothing or ("dropout" in name and arguments.get("train") is False):
+            self._results[returned[0] if isinstance(returned, tuple) else returned] = used[0][1]
+            return
         following = Result(used[0][1].source)
         shared = Use(following, operator=self._operator(name, arguments, following))
         is_followed = shared.operator is not None
@@ -141,27 +146,26 @@ def _function(name: str, arguments: Arguments) -> pointwise.Function | None:
 
 
 def _step(name: str, arguments: Arguments, tensor: Any, result: Result) -> Step | None:
-    """The bias or the residual that a call adds to `tensor`."""
-    if name == "add":
-        return _addition(arguments, tensor, result)
+    """The scale, the bias or the residual that a call applies to `tensor`."""
+    if name in ("add", "sub", "mul", "div"):
+        return _arithmetic(name, arguments, tensor, result)
     if "batch_norm" in name and tensor is next(iter(arguments.values())):
         is_training = arguments.get("training") or "with_update" in name
         return None if is_training else BIAS
     return None
 
 
-def _addition(arguments: Arguments, tensor: Any, result: Result) -> Step | None:
-    other: Any = arguments.get("other" if arguments.get("self") is tensor else "self")
-    shape, added = tuple(tensor.shape), tuple(getattr(other, "shape", ()))  # It may be a number.
-    per_channel = tuple(size if axis == 1 else 1 for axis, size in enumerate(shape))
-    if added in (per_channel, per_channel[1:]):
-        return BIAS
-    if added != shape:
+def _arithmetic(name: str, arguments: Arguments, tensor: Any, result: Result) -> Step | None:
+    is_first = arguments.get("self") is tensor
+    if name == "div" and (not is_first or arguments.get("rounding_mode")):
         return None
-    is_plain = arguments.get("alpha", 1) == 1 and other.dtype == tensor.dtype
-    if not is_plain or str(other.layout) != "torch.strided":
-        return residual(None)
-    return residual(Addend(other is result.source(), _layout(shape, tuple(other.stride()))))
+    other: Any = arguments.get("other" if is_first else "self")
+    shape, other_shape = tuple(tensor.shape), tuple(getattr(other, "shape", ()))  # Or a number.
+    addend = None
+    is_plain = other_shape == shape and arguments.get("alpha", 1) == 1
+    if is_plain and other.dtype == tensor.dtype and str(other.layout) == "torch.strided":
+        addend = Addend(other is result.source(), _layout(shape, tuple(other.stride())))
+    return arithmetic_step(name, shape, other_shape, 1, addend)
 
 
 def _layout(shape: Shape, strides: Shape) -> Layout | Shape | None:

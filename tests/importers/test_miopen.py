@@ -51,6 +51,12 @@ def test_errors_name_the_line(tmp_path, flags, cause):
         "export RUN=./renamed  # a comment\nfor i in 1 2; do\n  $RUN conv -n 7 -F 1\ndone",
         'D=$(which MIOpenDriver)\nN=3; N=7\nARGS="-n $N"\nARGS+=" -F ${F:-1}"\n$D conv $ARGS',
         'DRIVER="./MIOpenDriver conv"\nif true; then echo; fi\nN=7\n$DRIVER -n ${N} -F 1',
+        '"${DRIVER[@]}" conv -n 7 -F 1',
+        "$(which MIOpenDriver) conv -n 7 -F 1",
+        "`which MIOpenDriver` conv -n 7 -F 1",
+        "\t$(DRIVER) conv -n 7 -F 1",
+        "%DRIVER% conv -n 7 -F 1",
+        "$DRIVER 'conv' -n 7 -F 1",
         'OUT="$(MIOpenDriver conv -n 7 -F 1)"',
     ],
 )
@@ -71,6 +77,7 @@ def test_a_script_with_variables(tmp_path, script):
         ("$DRIVER $OP -n 1", "the value of $OP depends"),
         ('$DRIVER conv$TYPE "$@"', "the value of $TYPE depends"),
         ('C="MIOpenDriver conv -n 1"\nrun() { $C; }', "it is not clear where $C is run"),
+        ("run convfp16 -n 1", "it is not clear that MIOpenDriver runs it"),
         ("$DRIVER bnorm -n 1", "bnorm is neither conv nor pool"),
     ],
 )

@@ -95,6 +95,33 @@ def test_symbolic_sizes(read):
             read(subject, **options)
 
 
+@pytest.mark.parametrize(
+    ("x", "declared"),
+    [
+        ("N,4,H,V", "1,4,224,224"),  # Its input was made symbolic after the export.
+        ("2,4,16,18", "1,4,224,224"),
+        ("N,4,H,V", "N,4,H,V"),
+        ("N,4,H,H", "N,4,H,H"),
+    ],
+)
+def test_a_declared_shape_gives_way_to_an_inferred_one(read, x, declared):
+    subject = model(
+        f"float[{x}] x, float[6,4,3,2] w",
+        "h = Slice(x, starts, ends) z = Relu(h) y = Conv(z, w)",
+        f"<int64[4] starts = {{0,0,0,0}}, int64[4] ends = {{2,4,8,9}}, float[{declared}] z>",
+    )
+    found = read(subject, shapes=[("x", (2, 4, 16, 18))])
+    assert (found.problems, found.remarks()) == (problems(conv(X, W)), [])
+
+
+def test_a_placeholder_is_no_symbol(read):
+    subject = model("float[N,4,H,V] x, float[6,4,3,2] w", "y = Conv(x, w)")
+    for axis in (0, 2, 3):
+        subject.graph.input[0].type.tensor_type.shape.dim[axis].dim_param = "?"
+    with pytest.raises(BadInput, match="give --shape=x="):
+        read(subject, batch=8)
+
+
 def test_a_symbolic_batch_is_followed_through_the_model_and_a_fixed_one_replaced(read):
     doubled = model("float[N,4,8,9] x, float[6,4,3,2] w", "z = Concat<axis=0>(x, x) y = Conv(z, w)")
     assert read(doubled, batch=1).problems == problems(conv(X, W))
@@ -214,6 +241,11 @@ def test_layers_in_functions_and_branches(read):
             conv(X, W, tensor=NHWC),
         ),
         (
+            "t = Transpose<perm=[0,2,3,1]>(x) u = Transpose<perm=[0,3,1,2]>(t) c = Conv(u, w)"
+            " l = Transpose<perm=[0,2,3,1]>(c) a = Add(l, b) y = Relu(a)",
+            conv(X, W, rest="bias: true activation: RELU", tensor=NHWC),
+        ),
+        (
             "y = ConvTranspose<strides=[2,2], output_shape=[16,18]>(v, w)",
             conv(
                 [2, 6, 8, 9],
@@ -266,6 +298,18 @@ NUMBERS = (
         ),
         ("a = Add(z, c) y = Relu(a)", "residual {} activation: RELU", []),
         ("r = Sigmoid(c) y = Add(r, z)", "activation: SIGMOID residual {} residual_last: true", []),
+        ("m = Mul(c, k) a = Add(m, k) y = Relu(a)", "bias: true activation: RELU", []),
+        ("s = Sub(c, k) d = Div(s, k) y = Relu(d)", "bias: true activation: RELU", []),
+        ("m = Mul(half, c) y = Add(m, z)", "residual {}", []),
+        ("d = Div(k, c) y = Add(d, z)", "", []),
+        ("m = Mul(c, z) y = Relu(m)", "", []),
+        (
+            "i = Identity(c) r = Relu(i) d = Dropout(r) y = Add(d, z)",
+            "activation: RELU residual {} residual_last: true",
+            [],
+        ),
+        ("a = Add(c, row) y = Relu(a)", "", ["residual addition", "ReLU"]),
+        ("y = Sum(c, z, z)", "", ["residual addition"]),
         ("y = Clip(c, , six)", "", ["Clip"]),
         ("s = HardSigmoid(c) y = Mul(s, c)", "", ["activation (HardSigmoid, Mul)"]),
         ("s = Mul(c, root) t = Sigmoid(s) y = Mul(c, t)", "", ["activation (Mul, Sigmoid, Mul)"]),
@@ -273,7 +317,7 @@ NUMBERS = (
     ],
 )
 def test_what_follows_is_kept_or_counted_as_changed(read, body, rest, lost):
-    inputs = f"{OPERANDS}, float[2,6,6,8] z"
+    inputs = f"{OPERANDS}, float[2,6,6,8] z, float[6,1,1] k, float[8] row"
     found = read(model(inputs, f"c = Conv(x, w) {body}", NUMBERS))
     assert found.problems == problems(conv(X, W, rest=rest) if rest else conv(X, W))
     assert list(found.changed) == [f"the {name} that follows it is dropped" for name in lost]
@@ -311,6 +355,19 @@ def test_repeated_shapes_give_cases_for_each_size(read):
     assert sizes == [(5, 9), (1, 2), (6, 9), (7, 9)]
     with pytest.raises(BadInput, match="--shape=x 3 times and --shape=u 2 times"):
         read(subject, shapes=xs + us)
+
+
+def test_a_function_of_another_opset_hides_no_layer(read):
+    layer = '<domain: "mine", opset_import: ["" : 13]> Layer (a, b) => (c) { c = Conv(a, b) }'
+    body = "y = mine.Layer(x, w)"
+    assert read(model(OPERANDS, body, functions=layer)).problems == problems(conv(X, W))
+    with pytest.raises(BadInput, match="its function Layer cannot be inlined"):
+        read(model(OPERANDS, body, functions=layer, opset=22))
+
+
+def test_a_cycle_after_a_convolution_ends(read):
+    body = "c = Conv(x, w) a = Identity(c) c = Mul(a, k) y = Relu(x)"
+    assert read(model(f"{OPERANDS}, float k", body)).problems == problems(conv(X, W))
 
 
 def function(name, body, attributes=""):

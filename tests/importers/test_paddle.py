@@ -99,6 +99,7 @@ def test_a_program_that_paddle_saved(paddle_program):
         conv(x, [8, 8, 1, 1], rest="bias: true residual_is_input: true activation: SILU"),
         conv(x, [7, 8, 1, 1], rest="bias: true activation: LEAKY_RELU activation_slope: 0.25"),
         conv(x, [6, 8, 1, 1], rest="bias: true activation: HARD_SWISH"),
+        conv(x, [9, 8, 1, 1], rest="bias: true activation: RELU6"),
     )  # fmt: skip
     assert not found.left_out
     assert not [reason for reason in found.changed if "follows" in reason]

@@ -130,6 +130,25 @@ def test_activations_in_parts_and_residuals(torch, recorded, capsys):
     ]
 
 
+@pytest.mark.parametrize("mode", ["no_grad", "inference_mode"])
+def test_scales_and_idle_calls_hide_no_activation(torch, recorded, capsys, mode):
+    functional, x, w = torch.nn.functional, torch.rand(X), torch.rand(4, 4, 1, 1)
+    k = torch.rand(4, 1, 1)
+    tails = {
+        "bias: true activation: RELU": lambda y: (y * k + k).relu(),
+        "residual_is_input: true": lambda y: 0.2 * y + x,
+        "activation: TANH": lambda y: functional.dropout(y, training=False).tanh(),
+        "activation: SIGMOID": lambda y: y.contiguous().float().sigmoid(),
+        "": lambda y: y + x[:1],
+    }
+    with getattr(torch, mode)():
+        found = recorded(lambda: [tail(functional.conv2d(x, w)) for tail in tails.values()])
+    wanted = (conv(X, [4, 4, 1, 1], rest=f"{rest} all_algos: CONVOLUTION_FWD") for rest in tails)
+    assert set(found) == set(problems(*wanted))
+    (remark, _) = capsys.readouterr().err.splitlines()
+    assert remark.endswith("the residual addition that follows it is dropped")
+
+
 def test_the_backward_pass_does_not_hide_an_activation(torch, recorded):
     def action():
         y = torch.nn.functional.conv2d(torch.rand(X), torch.rand(W, requires_grad=True))

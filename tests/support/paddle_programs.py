@@ -31,6 +31,8 @@ class Network(nn.Layer):
         )
         self.residual = nn.Conv2D(8, 8, 1)
         self.hard, self.leaky = nn.Conv2D(8, 6, 1), nn.Conv2D(8, 7, 1)
+        self.frozen, self.dropout = nn.Conv2D(8, 9, 1), nn.Dropout()
+        self.scale = self.create_parameter([9, 1, 1])
 
     def forward(self, x):
         x = self.stem(x)
@@ -48,6 +50,7 @@ class Network(nn.Layer):
             functional.silu(self.residual(x) + x),
             functional.leaky_relu(self.leaky(x), 0.25),
             hard_swish(self.hard(x)),
+            functional.relu6(self.dropout(0.5 * (self.frozen(x) * self.scale - self.scale))),
         ]
 
 
