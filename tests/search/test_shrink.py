@@ -117,7 +117,8 @@ def test_the_command_writes_a_case_that_pytest_fails(tmp_path):
     [
         (["--backend=numpy"], 5, "nothing to shrink: 1 items, 1 checked"),
         (["--backend=numpy", "--gtest_filter=none"], 5, "0 items"),
-        (["--backend=torch", "--script=torch.py"], 4, "would import itself"),
+        (["--backend=torch", "--script=torch.py"], 4, "would hide that module"),
+        (["--backend=torch", "--script=random.py"], 4, "would hide that module"),
         (["--backend=numpy", "--script=a.py"], 4, "--script needs one of the back ends"),
         (["--output=in.textproto"], 4, "must be different files"),
     ],

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import re
 import sys
 import warnings
 
@@ -80,6 +81,9 @@ def main(backend):
         for item, algo in passing_calls(client):
             script = script_of(client, item, algo).script
             assert script.count("\n") <= 40 and "nvlibs" not in script, script
+            imports = re.findall(r"(?m)^import ([^;\n]*)", script)
+            allowed = {"os", "sys", "base64", "numpy as np", backend}
+            assert set(", ".join(imports).split(", ")) <= allowed, script
             assert status(script) == 0, script
             spoiled = script.replace("found.astype(float)", "(found.astype(float) + 1.5)")
             assert status(spoiled) == 2, script

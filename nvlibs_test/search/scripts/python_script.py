@@ -37,7 +37,18 @@ VARIABLES = (
     "PJRT_NPROC",
 )
 _NOISE = re.compile(r"[\w.\0]*(telemetry|severity|disable_fallback)")  # Calls about logging.
-_OWN_NAMES = ("np", "os", "sys", "onnx", "array", "bfloat16", "found", "expected", "allowed", "at")
+_OWN_NAMES = (
+    "np",
+    "os",
+    "sys",
+    "base64",
+    "array",
+    "bfloat16",
+    "found",
+    "expected",
+    "allowed",
+    "at",
+)
 _GUARD_BYTES = 4096
 _ALIGNMENT = 64
 _WHOLE_RESULT_LINES = 4
@@ -110,7 +121,8 @@ class PythonRecording:
         code = "\n".join(calls)
         if UNWRITABLE in code:
             raise CannotScript(f"the adapter passes the library {code.split(UNWRITABLE)[1]}")
-        used = [name for name in self._operands if re.search(rf"(?<![\w.'\"]){name}\b", code)]
+        bare = re.sub(r"(?m)^ *#.*|'[^'\n]*'", "", code)  # Without its comments and strings.
+        used = [name for name in self._operands if re.search(rf"(?<![\w.]){name}\b", bare)]
         data = [line for name in used for line in _wrapped(self._definitions[name])]
         calls = [part for line in code.split("\n") for part in _wrapped_if_data(line)]
         body = "\n".join([*data, *calls])
@@ -126,8 +138,8 @@ class PythonRecording:
         return gap.join("\n".join(section) for section in sections) + "\n"
 
     def _imports(self, body: str) -> list[str]:
-        others = [name for name in ("ml_dtypes", "onnx") if re.search(rf"\b{name}\.", body)]
-        libraries = ", ".join(["numpy as np", *others, self._library])
+        others = [name for name in ("base64", "ml_dtypes") if re.search(rf"\b{name}\.", body)]
+        libraries = ", ".join([*others, "numpy as np", self._library])
         settings = ", ".join(f"{v}={os.environ[v]!r}" for v in VARIABLES if v in os.environ)
         if not settings:
             return [f"import sys, {libraries}"]
@@ -159,7 +171,7 @@ class PythonRecording:
         if isinstance(value, bytes) and "onnx" in sys.modules:
             from nvlibs_test.search.scripts.onnx_text import model_text
 
-            return model_text(value, self._trace, self._array_text)
+            return model_text(value, self._trace, self._array_text, self._operands.__contains__)
         return None
 
     def _array_text(self, array: Array) -> str:

@@ -4,7 +4,7 @@ import builtins
 import keyword
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 WIDTH = 100
@@ -35,6 +35,7 @@ class Statement:
     # For a function, whose `text` is what it returns.
     parameters: list["Statement"] | None = None
     is_parameter: bool = False
+    comment: Sequence[str] = ()  # Lines that stand above it.
 
     @property
     def variable(self) -> str:
@@ -91,7 +92,7 @@ def source_lines(
         while block and block[-1].parameters is None and uses[block[-1].number] == 1:
             place, inner = text.find(block[-1].variable), texts[block[-1].number]
             is_too_long = len(text) + len(inner) > WIDTH - 20 and text != block[-1].variable
-            if not 0 <= place < end or is_too_long:
+            if not 0 <= place < end or is_too_long or block[-1].comment:
                 break
             text, end = text.replace(block.pop().variable, inner), place
         return text
@@ -107,6 +108,7 @@ def source_lines(
         return [line for statement in block for line in lines_of(statement)], spelled(last)
 
     def lines_of(statement: Statement) -> Iterator[str]:
+        yield from (f"# {line}" for line in statement.comment)
         if statement.parameters is None:
             text = spelled(texts[statement.number])
             yield f"{name_of(statement)} = {text}" if uses[statement.number] else text

@@ -1,6 +1,7 @@
 """From a failure to a script that has been seen to fail in the same way."""
 
 import re
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -31,8 +32,9 @@ class Script(NamedTuple):
 
 
 def require_scriptable(backend: str, path: Path) -> None:
-    if path.name in (f"{module}.py" for module in (backend, "numpy", "onnx", "ml_dtypes")):
-        raise BadInput(f"a script named {path.name} would import itself; choose another name")
+    modules = (backend, "numpy", "ml_dtypes", *(sys.stdlib_module_names - {"test"}))
+    if path.suffix == ".py" and path.stem in modules:
+        raise BadInput(f"a script named {path.name} would hide that module; choose another name")
     if backend not in BACKENDS:
         raise BadInput(f"--script needs one of the back ends {', '.join(BACKENDS)}, not {backend}")
 
