@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "file",
         nargs="?",
         metavar="FILE",
-        help="a case file or a JSON report; its first failure is shrunk",
+        help="a case file, a JSON report or a folder of either; its first failure is shrunk",
     )
     add("--suite", metavar="NAME", help="a suite, in place of FILE")
     add("--gtest_filter", default="*", metavar="PATTERNS", help="only items with these ids")
@@ -57,6 +57,7 @@ def main(arguments: argparse.Namespace) -> int:
     from nvlibs_test.fitted.sources import load_cases
     from nvlibs_test.plugin.plan import filtered
     from nvlibs_test.reporting.files import require_writable, same_file
+    from nvlibs_test.reporting.reading import json_files
     from nvlibs_test.search import reported, terminal
     from nvlibs_test.search.client import SearchClient
     from nvlibs_test.search.findings import Findings
@@ -75,6 +76,7 @@ def main(arguments: argparse.Namespace) -> int:
         report = reported.read_report(source)
         settings = reported.settings_of(report, arguments, source)
         files = [CaseFile(paths[0], reported.failed_items(report, source))]
+        paths = list(map(str, json_files(paths[0])))
         if differences := reported.other_variables(report):
             terminal.say(f"the report's run had {differences}, so its failures may not come again")
     if arguments.script:
@@ -84,7 +86,8 @@ def main(arguments: argparse.Namespace) -> int:
         start = functools.cache(lambda: stack.enter_context(SearchClient(settings)))
         files = files or load_cases(paths, [] if paths else [arguments.suite], start)
         items = filtered(files, arguments.gtest_filter)
-        inputs = [*(file.path for file in files), *input_files(settings.backend, settings.options)]
+        inputs = [*paths, *(file.path for file in files)]
+        inputs += input_files(settings.backend, settings.options)
         for path in written:
             require_writable(path, inputs, is_code=path == arguments.script)
         client = start()

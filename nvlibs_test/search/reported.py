@@ -5,6 +5,7 @@ import dataclasses
 import os
 from pathlib import Path
 
+from nvlibs_test.cases.folders import SUFFIXES
 from nvlibs_test.cases.loader import load_text
 from nvlibs_test.core.errors import BadInput
 from nvlibs_test.core.flags import settings_from
@@ -13,7 +14,7 @@ from nvlibs_test.core.row import FAILURES, NO_ALGORITHM
 from nvlibs_test.core.settings import Settings
 from nvlibs_test.reporting.environment import STEERING_VARIABLES
 from nvlibs_test.reporting.known_names import is_own_kernel
-from nvlibs_test.reporting.reading import as_report, read_json, require
+from nvlibs_test.reporting.reading import as_report, json_files, read_json, require, runs
 from nvlibs_test.reporting.report import Report
 from nvlibs_test.schema.textproto import printable
 
@@ -21,9 +22,13 @@ _SNIFFED_BYTES = 256
 
 
 def is_report(path: Path) -> bool:
-    """No case file starts with a brace. It may be a pipe, which cannot be read twice."""
+    """Or a folder of shards. No case file starts with a brace, and a pipe cannot be read twice."""
     if path.suffix == ".json":
         return True
+    if path.is_dir():
+        return any(path.rglob("*.json")) and all(
+            one.suffix not in SUFFIXES for one in path.rglob("*")
+        )
     try:
         if not path.is_file():
             return False
@@ -34,7 +39,9 @@ def is_report(path: Path) -> bool:
 
 
 def read_report(path: Path) -> Report:
-    report = as_report(read_json(path), path)
+    report, *others = runs(as_report(read_json(file), file) for file in json_files(str(path)))
+    if others:
+        raise BadInput(f"{path}: it holds the reports of {1 + len(others)} runs; name one")
     require(report.environment, {"options": {}, "tolerance": str, "seed": int}, path)
     return report
 

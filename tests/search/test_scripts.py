@@ -25,16 +25,19 @@ from tests.support.running import ROOT, case, items, run_python
 
 CONV = "input { dimension: [1, 64, 8] } filter { dimension: [4, 64, 3] } all_algos: CONVOLUTION_FWD"
 FORWARD = {"conv fwd", "conv bwd_data", "fused_conv fwd", "quantized_conv fwd", "pool fwd"}
+INDICES = {"pool_indices fwd", "indices"}
 GRADIENTS = {"conv bwd_filter", "pool bwd", "bias_gradient bwd_bias"}
 
 
 @pytest.mark.parametrize(
     ("backend", "calls"),
     [
-        pytest.param("torch", FORWARD | GRADIENTS, marks=pytest.mark.needs("torch")),
+        pytest.param("torch", FORWARD | GRADIENTS | INDICES, marks=pytest.mark.needs("torch")),
         pytest.param("jax", FORWARD | GRADIENTS, marks=pytest.mark.needs("jax")),
-        pytest.param("onnxruntime", FORWARD, marks=pytest.mark.needs("onnxruntime", "onnx")),
-        pytest.param("openvino", FORWARD, marks=pytest.mark.needs("openvino", "onnx")),
+        pytest.param(
+            "onnxruntime", FORWARD | INDICES, marks=pytest.mark.needs("onnxruntime", "onnx")
+        ),
+        pytest.param("openvino", FORWARD | INDICES, marks=pytest.mark.needs("openvino", "onnx")),
     ],
 )
 def test_each_operations_script_passes_a_right_result_and_fails_a_wrong_one(backend, calls):
@@ -109,6 +112,22 @@ def test_a_report_becomes_a_script_that_fails(tmp_path, capsys):
     assert "bug.py fails too:\nwrong: 1 of 1 elements\nelement 0 found " in printed.err
     script = (tmp_path / "bug.py").read_text()
     assert "intra_op_num_threads = 2" in script and "ORT_DISABLE_ALL" in script
+
+
+def test_a_folder_of_shards_is_one_report(tmp_path, capsys):
+    backend = f"{search_kernels.__file__}:always"
+    data = json.loads(report(tmp_path, backend).read_text())
+    (folder := tmp_path / "shards").mkdir()
+    for index, rows in enumerate((data["results"][:-1], data["results"][-1:])):
+        shard = {"shard": {"index": index, "total": 2, "digest": "d"}, "results": rows}
+        (folder / f"{index}.json").write_text(json.dumps(data | shard))
+    flags = (f"--backend={backend}", "--in_process")
+    assert shrink(folder, *flags) == 0
+    assert "From a/b/fwd" in capsys.readouterr().out
+    with pytest.raises(BadInput, match="cannot write"):
+        shrink(folder, *flags, f"--output={folder}/1.json")
+    with pytest.raises(BadInput, match="the reports of 2 runs"):
+        shrink(tmp_path, *flags)
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,10 @@ pooling_test {
   reference { input { dimension: [1, 2, 4, 4] } pooling { mode: POOLING_MAX window: [2, 2] } }
   test { label: "adaptive" direction: POOLING_FWD pooling { output_size: 2 } }
 }
+pooling_test { reference {
+  input { dimension: [2, 2, 3, 4] format: TENSOR_NHWC } direction: POOLING_FWD
+  pooling { mode: POOLING_MAX window: [2, 3] indices: true }
+} }
 """
 
 
@@ -75,6 +79,16 @@ def status(script):
         return exit.code
 
 
+def check_indices(client, item):
+    """Later passes judge the indices, which some adapters renumber."""
+    for algo in [row.algo for row in client.rows(item) if row.outcome == "passed"]:
+        (restated,) = client.run(capture.restated, item, algo)
+        request = capture.Request(restated, algo, ["a test"], 0, 60)
+        for attempt in list(client.run(capture.attempts, request)):
+            assert attempt.script and status(attempt.script) == 0, attempt
+    print("indices")
+
+
 def main(backend):
     warnings.simplefilter("ignore")
     with SearchClient(Settings(backend=backend, in_process=True)) as client:
@@ -88,6 +102,8 @@ def main(backend):
             spoiled = script.replace("found.astype(float)", "(found.astype(float) + 1.5)")
             assert status(spoiled) == 2, script
             print(item.problem.operation, item.problem.direction)
+            if item.problem.operation == "pool_indices":
+                check_indices(client, item)
 
 
 if __name__ == "__main__":

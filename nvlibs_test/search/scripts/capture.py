@@ -94,7 +94,7 @@ def _attempt(
     engine: CheckEngine, request: Request, algorithm: Algorithm, one: Pass, formulas: dict[str, str]
 ) -> Attempt:
     buffers = CallBuffers(one, request.seed, engine.memory, HOST, reused=True)
-    subject = Subject(one, buffers.new_call(algorithm.workspace_bytes), formulas)
+    subject = Subject(one, algorithm.name, buffers.new_call(algorithm.workspace_bytes), formulas)
     with contextlib.closing(_recording(engine)) as recording:
 
         def save_draft() -> None:

@@ -18,6 +18,7 @@ from nvlibs_test.core.element_types import BFLOAT16
 from nvlibs_test.core.settings import Settings
 from nvlibs_test.reporting.environment import STEERING_VARIABLES
 from nvlibs_test.search.scripts import array_text
+from nvlibs_test.search.scripts.onnx_indices import in_onnx_terms
 from nvlibs_test.search.scripts.recording import (
     SHOWN_ELEMENTS,
     WRONG_STATUS,
@@ -29,6 +30,7 @@ from nvlibs_test.search.scripts.statements import WIDTH, Statement, needed, sour
 from nvlibs_test.search.scripts.tracing import UNWRITABLE, Trace, Traced, literal
 
 LIBRARIES = ("torch", "onnxruntime", "openvino", "jax")  # Each back end has its module's name.
+_ONNX_LIBRARIES = ("onnxruntime", "openvino")
 MAX_LINES = 40
 # The variables that a script sets itself, before it imports the library. glibc reads
 # MALLOC_PERTURB_ earlier than that, and which GPU to use is for the reader to say.
@@ -52,6 +54,7 @@ _OWN_NAMES = (
 _GUARD_BYTES = 4096
 _ALIGNMENT = 64
 _WHOLE_RESULT_LINES = 4
+_WIDEST_DATA = 4 * WIDTH  # Columns, for data that would otherwise leave no room for the calls.
 _ARRAY_FUNCTION = """\
 def array(values, dtype, shape, strides, offset=0):  # In bytes. A stray read finds {poison}.
     memory = np.full({size}, {byte}, np.uint8)
@@ -80,6 +83,7 @@ class PythonRecording:
     def start(self, subject: Subject, before_each_call: Callable[[], None]) -> None:
         self._trace.before_each_call = before_each_call
         self._trace.arrays.clear()
+        self._subject = subject
         self._poison = subject.one.poison
         for name in subject.one.problem.tensors:  # A result may lend its shape and strides.
             array = getattr(subject.call, name)
@@ -103,6 +107,9 @@ class PythonRecording:
             return self._assembled(header, [*calls, 'print("no fault")'], [])
         if result is None:
             raise CannotScript("the adapter writes the result in place")
+        if self._library in _ONNX_LIBRARIES:
+            given = (array for _, array in self._trace.untouched_arrays())
+            result, wanted = in_onnx_terms(self._subject, result, wanted, given)
         end = Statement(len(self._trace.statements), self._result_text(result), "found")
         *before, _ = needed([*statements, end], [end])
         calls, found = source_lines(before, end.text, reserved)
@@ -115,16 +122,20 @@ class PythonRecording:
         if wanted.is_fixed.all() and len(_judging(wanted, True)) <= _WHOLE_RESULT_LINES + 6:
             with contextlib.suppress(CannotScript):
                 return self._assembled(header, calls, _judging(wanted, True))
-        return self._assembled(header, calls, _judging(wanted, False))
+        with contextlib.suppress(CannotScript):
+            return self._assembled(header, calls, _judging(wanted, False))
+        return self._assembled(header, calls, _judging(wanted, False), _WIDEST_DATA)
 
-    def _assembled(self, header: list[str], calls: list[str], judging: list[str]) -> str:
+    def _assembled(
+        self, header: list[str], calls: list[str], judging: list[str], width: int = WIDTH
+    ) -> str:
         code = "\n".join(calls)
         if UNWRITABLE in code:
             raise CannotScript(f"the adapter passes the library {code.split(UNWRITABLE)[1]}")
         bare = re.sub(r"(?m)^ *#.*|'[^'\n]*'", "", code)  # Without its comments and strings.
         used = [name for name in self._operands if re.search(rf"(?<![\w.]){name}\b", bare)]
-        data = [line for name in used for line in _wrapped(self._definitions[name])]
-        calls = [part for line in code.split("\n") for part in _wrapped_if_data(line)]
+        data = [line for name in used for line in _wrapped(self._definitions[name], width)]
+        calls = [part for line in code.split("\n") for part in _wrapped_if_data(line, width)]
         body = "\n".join([*data, *calls])
         helpers = self._array_function().split("\n")
         if "bfloat16(" in body:
@@ -243,15 +254,15 @@ def _numbers(texts: list[str]) -> str:
     return f"np.array([{', '.join(texts)}])"
 
 
-def _wrapped(line: str) -> list[str]:
+def _wrapped(line: str, width: int = WIDTH) -> list[str]:
     """Every space in `line`, past its first bracket, must be inside some bracket."""
     indent = " " * (len(line) - len(line.lstrip()) + 4)
     return textwrap.wrap(
-        line, WIDTH, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+        line, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
     )
 
 
-def _wrapped_if_data(line: str) -> list[str]:
+def _wrapped_if_data(line: str, width: int) -> list[str]:
     """A call stays on its line, unless it is far too long for a screen."""
     is_one_call = re.fullmatch(r" *(\w+ = |return )?[\w.]+\(.*\)", line) and "'" not in line
-    return _wrapped(line) if is_one_call and len(line) > 2 * WIDTH else [line]
+    return _wrapped(line, width) if is_one_call and len(line) > 2 * WIDTH else [line]

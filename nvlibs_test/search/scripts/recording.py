@@ -35,6 +35,7 @@ class Subject:
     """One call of a kernel, as a script is to repeat it."""
 
     one: Pass
+    algorithm: str
     call: Any
     formulas: Mapping[str, str]  # For the operands whose values a formula gives.
 
