@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import functools
 import itertools
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -58,6 +59,7 @@ def main(arguments: argparse.Namespace) -> int:
     from nvlibs_test.plugin.plan import filtered
     from nvlibs_test.reporting.files import require_writable, same_file
     from nvlibs_test.reporting.reading import json_files
+    from nvlibs_test.schema.textproto import printable
     from nvlibs_test.search import reported, terminal
     from nvlibs_test.search.client import SearchClient
     from nvlibs_test.search.findings import Findings
@@ -75,7 +77,15 @@ def main(arguments: argparse.Namespace) -> int:
     if paths and reported.is_report(source := Path(paths[0])):
         report = reported.read_report(source)
         settings = reported.settings_of(report, arguments, source)
-        files = [CaseFile(paths[0], reported.failed_items(report, source))]
+        failed = reported.failed_items(report, source, with_known=arguments.gtest_filter != "*")
+        if not failed:
+            known = next((row.id for row in report.rows if row.outcome == "known"), None)
+            advice = (
+                f"; for a known one, give {shlex.quote(f'--gtest_filter={known}')}" if known else ""
+            )
+            terminal.say(printable(f"nothing to shrink: {source} has no new failure{advice}"))
+            return terminal.NOTHING_CHECKED
+        files = [CaseFile(paths[0], failed)]
         paths = list(map(str, json_files(paths[0])))
         if differences := reported.other_variables(report):
             terminal.say(f"the report's run had {differences}, so its failures may not come again")
@@ -107,7 +117,9 @@ def main(arguments: argparse.Namespace) -> int:
     if interruption.signal_name:
         return terminal.INTERRUPTED
     if not findings.found:
-        terminal.say(f"nothing to shrink: {len(items)} items, {checked} checked, none fails")
+        cause = "none fails" if checked else "so look at the back end and at --algo"
+        counted = f"{len(items)} items, {checked} checked, {cause}"
+        terminal.say(f"nothing to shrink: {counted if items else 'no item matches --gtest_filter'}")
         return terminal.NOTHING_CHECKED
     return 0 if scripted else _NO_SCRIPT
 

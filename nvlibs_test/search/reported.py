@@ -46,11 +46,11 @@ def read_report(path: Path) -> Report:
     return report
 
 
-def failed_items(report: Report, path: Path) -> list[Item]:
-    """An item for each failed row, narrowed to its algorithm. Known failures are no news."""
+def failed_items(report: Report, path: Path, with_known: bool) -> list[Item]:
+    """An item for each failed row, narrowed to its algorithm. Known failures come last."""
     items = []
-    for row in report.rows:
-        if row.outcome not in FAILURES:
+    for row in sorted(report.rows, key=lambda row: row.outcome == "known"):
+        if row.outcome not in FAILURES and not (with_known and row.outcome == "known"):
             continue
         loaded = load_text(row.case, f"{path}, the case of {row.id}").items if row.case else []
         if len(loaded) != 1:

@@ -114,6 +114,18 @@ def test_a_report_becomes_a_script_that_fails(tmp_path, capsys):
     assert "intra_op_num_threads = 2" in script and "ORT_DISABLE_ALL" in script
 
 
+def test_a_known_failure_is_shrunk_only_by_name(tmp_path, capsys):
+    backend = f"{search_kernels.__file__}:always"
+    data = json.loads((source := report(tmp_path, backend)).read_text())
+    source.write_text(json.dumps(data | {"results": [data["results"][-1] | {"outcome": "known"}]}))
+    flags = (source, f"--backend={backend}", "--in_process")
+    assert shrink(*flags) == 5
+    assert "no new failure; for a known one, give --gtest_filter=a/b/fwd" in capsys.readouterr().err
+    assert shrink(*flags, "--gtest_filter=a/b/fwd") == 0
+    assert shrink(*flags, "--gtest_filter=other") == 5
+    assert "no item matches --gtest_filter" in capsys.readouterr().err
+
+
 def test_a_folder_of_shards_is_one_report(tmp_path, capsys):
     backend = f"{search_kernels.__file__}:always"
     data = json.loads(report(tmp_path, backend).read_text())

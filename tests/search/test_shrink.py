@@ -116,7 +116,7 @@ def test_the_command_writes_a_case_that_pytest_fails(tmp_path):
     ("flags", "status", "words"),
     [
         (["--backend=numpy"], 5, "nothing to shrink: 1 items, 1 checked"),
-        (["--backend=numpy", "--gtest_filter=none"], 5, "0 items"),
+        (["--backend=numpy", "--gtest_filter=none"], 5, "no item matches --gtest_filter"),
         (["--backend=torch", "--script=torch.py"], 4, "would hide that module"),
         (["--backend=torch", "--script=random.py"], 4, "would hide that module"),
         (["--backend=numpy", "--script=a.py"], 4, "--script needs one of the back ends"),

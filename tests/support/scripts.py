@@ -43,7 +43,7 @@ pooling_test {
 }
 pooling_test { reference {
   input { dimension: [2, 2, 3, 4] format: TENSOR_NHWC } direction: POOLING_FWD
-  pooling { mode: POOLING_MAX window: [2, 3] indices: true }
+  pooling { mode: POOLING_MAX window: [2, 3] pad: [0, 1] stride: [1, 2] indices: true }
 } }
 """
 
@@ -79,13 +79,18 @@ def status(script):
         return exit.code
 
 
+def every_script(client, item, algo):
+    """Later passes judge a pooling's indices, which some adapters renumber."""
+    (item,) = client.run(capture.restated, item, algo)
+    attempts = list(client.run(capture.attempts, capture.Request(item, algo, ["a test"], 0, 60)))
+    assert all(attempt.script for attempt in attempts), [a.refusal for a in attempts]
+    return [attempt.script for attempt in attempts]
+
+
 def check_indices(client, item):
-    """Later passes judge the indices, which some adapters renumber."""
     for algo in [row.algo for row in client.rows(item) if row.outcome == "passed"]:
-        (restated,) = client.run(capture.restated, item, algo)
-        request = capture.Request(restated, algo, ["a test"], 0, 60)
-        for attempt in list(client.run(capture.attempts, request)):
-            assert attempt.script and status(attempt.script) == 0, attempt
+        for script in every_script(client, item, algo):
+            assert status(script) == 0, script
     print("indices")
 
 

@@ -11,10 +11,15 @@ import numpy as np
 
 from nvlibs_test.backends.adapter import AdapterBackend
 from nvlibs_test.backends.cudnn.attributes import ATTRIBUTES, KINDS, VALUE_TYPES
+from nvlibs_test.backends.cudnn.graph_pooling import tap_tensor
 from nvlibs_test.backends.cudnn.library import SIGNATURES, Handle, Library
 from nvlibs_test.backends.registry import backend_for
 from nvlibs_test.core.arrays import Array, from_vectors
 from nvlibs_test.core.settings import Settings
+from nvlibs_test.core.tensor import Tensor
+from nvlibs_test.ops.pool.problem import PoolProblem
+from nvlibs_test.ops.pool_indices.problem import PoolIndicesProblem
+from nvlibs_test.search.scripts.indices import in_window_terms
 from nvlibs_test.search.scripts.recording import (
     SHOWN_ELEMENTS,
     WRONG_STATUS,
@@ -104,6 +109,7 @@ class CudnnRecording:
         self._before_each_call: Callable[[], None] = lambda: None
         self._result: Array | None = None
         self._launched = b""  # The result's bytes after the latest launch.
+        self._written: list[str] = []  # The adapter's own buffers, which cuDNN is to write.
         self._restore: list[Callable[[], None]] = []
         real = Library.call
 
@@ -123,7 +129,9 @@ class CudnnRecording:
 
         self._subject, self._before_each_call = subject, before_each_call
         problem, filled = subject.one.problem, dict(subject.one.data)
-        for name, tensor in problem.tensors.items():
+        # A pooling with indices writes both its results, whichever is judged.
+        unjudged = {"y": problem.y} if isinstance(problem, PoolIndicesProblem) else {}
+        for name, tensor in (unjudged | problem.tensors).items():
             array = getattr(subject.call, name)
             memory = cupy.ndarray((tensor.stored.span,), tensor.dtype, array.data)
             self._declare_memory(name, memory, has_values=name in filled)
@@ -154,14 +162,10 @@ class CudnnRecording:
             if number == last or (not call.is_query and live.intersection(call.uses[:1])):
                 kept.add(number)
                 live.update(call.uses)
-        if wanted and self._result is not None:
-            is_cudnns = self._subject.one.problem.result_name in live
-            if not is_cudnns or self._result.get().tobytes() != self._launched:
-                raise CannotScript("the adapter computes the result from cuDNN's, with CuPy")
+        judging = self._ending(wanted, live) if wanted else ['puts("no fault");', "return 0;"]
         lines = [text for name, text in self._declarations.items() if name in live]
         lines += [f"CHECK({self._calls[number].text});" for number in sorted(kept)]
-        lines.append("CHECK(cudaDeviceSynchronize());")
-        lines += self._judging(wanted) if wanted else ['puts("no fault");', "return 0;"]
+        lines += ["CHECK(cudaDeviceSynchronize());", *judging]
         if unwritable := re.search("<(a .*?)>", "".join(lines)):
             raise CannotScript(f"the adapter passes cuDNN {unwritable[1]}")
         body = (
@@ -172,6 +176,17 @@ class CudnnRecording:
             for line in text.split("\n")
         )
         return "\n".join([*(f"// {line}" for line in header), _PREAMBLE, *body, "}\n"])
+
+    def _ending(self, wanted: Expectation, live: set[str]) -> list[str]:
+        problem = self._subject.one.problem
+        if isinstance(problem, PoolIndicesProblem) and problem.judged == "indices":
+            pool, written = problem.pool, live.intersection(self._written)
+            if isinstance(pool, PoolProblem) and len(written) == 1:
+                return _judging(in_window_terms(wanted, pool), written.pop(), tap_tensor(pool))
+        assert self._result is not None
+        if problem.result_name not in live or self._result.get().tobytes() != self._launched:
+            raise CannotScript("the adapter computes the result from cuDNN's, with CuPy")
+        return _judging(wanted, problem.result_name, problem.result)
 
     def _record(self, run: Callable[[], None], name: str, arguments: tuple[Any, ...]) -> None:
         made = arguments[-1]._obj if "Create" in name else None
@@ -216,8 +231,16 @@ class CudnnRecording:
         return f"<a {type(value).__name__}>"
 
     def _adapters_memory(self, address: int) -> str:
-        """Such as a bias of zeros, or room for the forward pass that a gradient needs."""
+        """Such as a bias of zeros, or room for indices or for a gradient's forward pass."""
         for memory in list(self._allocations):
+            offset = address - memory.data.ptr
+            if 0 <= offset < memory.size and isinstance(
+                self._subject.one.problem, PoolIndicesProblem
+            ):
+                pattern = f"void *{{}} = buffer(NULL, {memory.size}, {offset});"
+                self._names[address] = name = self._declare("taps", pattern)
+                self._written.append(name)
+                return name
             if memory.data.ptr == address and not memory.get().any():
                 self._names[address] = name = self._declare(
                     "zeros",
@@ -246,36 +269,36 @@ class CudnnRecording:
         lines.append(f"void *{name} = buffer({values}, {memory.nbytes}, {offset});")
         self._names[memory.data.ptr], self._declarations[name] = name, "\n".join(lines)
 
-    def _judging(self, wanted: Expectation) -> list[str]:
-        problem = self._subject.one.problem
-        stored = problem.result.stored
-        table = []
-        if stored.dtype.name in _ELEMENTS:
-            ctype, reading = _ELEMENTS[stored.dtype.name]
-        elif stored.dtype.itemsize == 1:  # FP8.
-            ctype, reading = "uint8_t", "value_of[v]"
-            values = np.arange(256, dtype=np.uint8).view(stored.dtype).astype(np.float64)
-            table = [f"static const double value_of[] = {{{_numbers(values)}}};"]
-        else:
-            raise CannotScript(f"C has no type for a result in {stored.dtype}")
-        offsets = np.tensordot(stored.strides, np.indices(stored.shape), 1)
-        if problem.result.layout == "NCHW_VECT_C":
-            offsets = from_vectors(offsets)
-        whole = wanted.is_fixed.all() and offsets.size <= _WHOLE_RESULT
-        at = np.arange(offsets.size) if whole else wanted.worst
-        text = _JUDGING.format(
-            ctype=ctype,
-            reading=reading,
-            name=problem.result_name,
-            span=stored.span,
-            count=len(at),
-            at=_numbers(offsets.ravel()[at]),
-            expected=_numbers(wanted.values.ravel()[at]),
-            allowed=", ".join(f"{error * 1.01:.3g}" for error in wanted.allowed.ravel()[at]),
-            shown=SHOWN_ELEMENTS,
-            status=WRONG_STATUS,
-        )
-        return [*table, text]
+
+def _judging(wanted: Expectation, name: str, result: Tensor) -> list[str]:
+    stored = result.stored
+    table = []
+    if stored.dtype.name in _ELEMENTS:
+        ctype, reading = _ELEMENTS[stored.dtype.name]
+    elif stored.dtype.itemsize == 1:  # FP8.
+        ctype, reading = "uint8_t", "value_of[v]"
+        values = np.arange(256, dtype=np.uint8).view(stored.dtype).astype(np.float64)
+        table = [f"static const double value_of[] = {{{_numbers(values)}}};"]
+    else:
+        raise CannotScript(f"C has no type for a result in {stored.dtype}")
+    offsets = np.tensordot(stored.strides, np.indices(stored.shape), 1)
+    if result.layout == "NCHW_VECT_C":
+        offsets = from_vectors(offsets)
+    whole = wanted.is_fixed.all() and offsets.size <= _WHOLE_RESULT
+    at = np.arange(offsets.size) if whole else wanted.worst
+    text = _JUDGING.format(
+        ctype=ctype,
+        reading=reading,
+        name=name,
+        span=stored.span,
+        count=len(at),
+        at=_numbers(offsets.ravel()[at]),
+        expected=_numbers(wanted.values.ravel()[at]),
+        allowed=", ".join(f"{error * 1.01:.3g}" for error in wanted.allowed.ravel()[at]),
+        shown=SHOWN_ELEMENTS,
+        status=WRONG_STATUS,
+    )
+    return [*table, text]
 
 
 def _number(value: Any) -> str:

@@ -18,7 +18,7 @@ from nvlibs_test.core.element_types import BFLOAT16
 from nvlibs_test.core.settings import Settings
 from nvlibs_test.reporting.environment import STEERING_VARIABLES
 from nvlibs_test.search.scripts import array_text
-from nvlibs_test.search.scripts.onnx_indices import in_onnx_terms
+from nvlibs_test.search.scripts.indices import in_onnx_terms
 from nvlibs_test.search.scripts.recording import (
     SHOWN_ELEMENTS,
     WRONG_STATUS,

@@ -9,7 +9,7 @@ from nvlibs_test.search.client import SearchClient, failures
 from nvlibs_test.search.scripts.running import run_c
 from nvlibs_test.search.scripts.writing import script_for
 from tests.support.running import items
-from tests.support.scripts import passing_calls, script_of
+from tests.support.scripts import every_script, passing_calls, script_of
 
 pytestmark = pytest.mark.needs("cupy", "nvidia.cudnn", "nvidia.cu13")
 CONV = "input { dimension: [1, 2, 3, 3] } filter { dimension: [2, 2, 2, 2] }"
@@ -34,6 +34,9 @@ def test_each_operations_program_passes_a_right_result(client):
             script = script_of(client, item, algo).script
             assert run(client, script).status == 0, script
             seen.add(f"{item.problem.operation} {item.problem.direction}")
+        if item.problem.operation == "pool_indices":
+            script = next(s for s in every_script(client, item, algo) if "(result, taps," in s)
+            assert run(client, script).status == 0, script
     assert seen >= {"conv fwd", "conv bwd_filter", "fused_conv fwd", "pool fwd", "pool bwd"}
 
 

@@ -1,4 +1,4 @@
-"""A pooling's indices as ONNX counts them, which is how a library's maintainer expects them."""
+"""A pooling's indices as each library counts them, which is how its maintainers expect them."""
 
 import dataclasses
 import math
@@ -45,3 +45,13 @@ def _whole_tensor_indices(indices: Array, problem: PoolIndicesProblem, algorithm
         indices = places.take(np.nan_to_num(indices).clip(0, area - 1).astype(int))
     starts = area * np.arange(math.prod(planes), dtype=float)
     return indices + starts.reshape(*planes, *(1 for _ in sizes))
+
+
+def in_window_terms(wanted: Expectation, pool: PoolProblem) -> Expectation:
+    """cuDNN's index is the row-major tap of the window."""
+    sizes = pool.x.shape[2:]
+    indices = np.nan_to_num(wanted.values).clip(0, math.prod(sizes) - 1).astype(int)
+    outputs, taps = np.indices(indices.shape)[2:], np.zeros(indices.shape)
+    for axis, position, output in zip(pool.axes, np.unravel_index(indices, sizes), outputs):
+        taps = taps * axis.taps + position - (output * axis.stride - axis.before)
+    return dataclasses.replace(wanted, values=taps)
