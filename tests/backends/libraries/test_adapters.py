@@ -24,7 +24,7 @@ DECLINED = {
     "jax": "quantized|per_bin",
     "paddle": "quantized|integer_sums",
     "litert": "bwd$|bwd_filter|integer_sums|counted|ceil|per_bin",
-    "megengine": "relu6|integer_sums|ceil|per_bin",
+    "megengine": "integer_sums|ceil|per_bin",
 }
 # The fault `odd_int8_filter`, whose verdict is compared with the library alone below.
 WRONG_WITHOUT_VNNI = {("openvino", "ordinary/quantized/reference/fwd", "rounding")}

@@ -6,6 +6,8 @@ from megengine import functional
 from megengine.autodiff import GradManager
 from megengine.core.tensor import dtype
 
+mge.config.async_level = 0  # So that an error is raised by the call that caused it.
+
 
 def gradient(function, x):
     x = mge.Tensor(x)
@@ -48,3 +50,45 @@ def quantized_dilation(engine):
     geometry = {"stride": (4, 1), "padding": (0, 2), "dilation": (5, 2)}
     y = functional.quantized.conv_bias_activation(x, w, bias, byte, **geometry)
     return y.numpy().shape, [1, 1, 5, 1]
+
+
+def upsampled(x, w, output_padding, **options):
+    x, w = mge.Tensor(x), mge.Tensor(w)
+    return functional.conv_transpose2d(
+        x, w, None, (2, 2), (0, 0), output_padding, (1, 1), **options
+    )
+
+
+def output_padding_of_width(engine):
+    one = np.ones((1, 1, 1, 1), "f")
+    return upsampled(one, one, (0, 1)).numpy().ravel(), [1, 0]
+
+
+def output_padding_in_groups(engine):
+    x, w = np.ones((1, 2, 1, 1), "f"), np.ones((2, 1, 1, 1, 1), "f")
+    return upsampled(x, w, (1, 1), groups=2).numpy().shape, [1, 2, 2, 2]
+
+
+def output_padding_in_half(engine):
+    one = np.ones((1, 1, 1, 1), "f2")
+    return upsampled(one, one, (1, 1), compute_mode="float32").numpy().ravel(), [1, 0, 0, 0]
+
+
+def half_transposed(engine):
+    ones = mge.Tensor(np.ones((1, 1, 1, 2050), "f2"))
+    y = functional.conv_transpose2d(ones, ones, padding=(0, 2049), compute_mode="float32")
+    return y.item(), 2050
+
+
+def empty_filter_gradient(engine):
+    x = mge.Tensor(np.ones((0, 1, 1, 1), "f"))
+    return gradient(lambda w: functional.conv2d(x, w), np.ones((1, 1, 1, 1), "f")).item(), 0
+
+
+def empty_conv_bias(engine):
+    x, one = mge.Tensor(np.ones((0, 1, 1, 1), "f")), functional.ones((1, 1, 1, 1))
+    return functional.quantized.conv_bias_activation(x, one, one, np.float32).numpy().size, 0
+
+
+def empty_pooling_gradient(engine):
+    return gradient(lambda x: functional.max_pool2d(x, 2), np.ones((0, 1, 2, 2), "f")).size, 0
