@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
+from google.protobuf.descriptor import FieldDescriptor
+
 from nvlibs_test.core.errors import alternatives, near_miss
 from nvlibs_test.core.spelling import slips_for
 from nvlibs_test.schema.outline import place_at_end
@@ -12,6 +14,17 @@ MessageType: TypeAlias = Any  # A protobuf descriptor.
 Path: TypeAlias = tuple[str, ...]  # The names of nested messages, from the top of the file.
 
 _SWEEP = "sweep"
+_WRONG_VALUE = r"""Expected "(\{|true" or "false)"|Couldn't parse|Value out of range"""
+_VALUE_KINDS = {
+    FieldDescriptor.CPPTYPE_BOOL: "true or false",
+    FieldDescriptor.CPPTYPE_STRING: "text in quotes",
+    FieldDescriptor.CPPTYPE_FLOAT: "a number",
+    FieldDescriptor.CPPTYPE_DOUBLE: "a number",
+    FieldDescriptor.CPPTYPE_INT32: "a whole number of a size below 2^31",
+    FieldDescriptor.CPPTYPE_INT64: "a whole number of a size below 2^63",
+    FieldDescriptor.CPPTYPE_UINT32: "a whole number from 0 to 2^32 - 1",
+    FieldDescriptor.CPPTYPE_UINT64: "a whole number from 0 to 2^64 - 1",
+}
 # What frameworks call some of our fields.
 _OUR_NAMES = {
     "stride": "filter_stride",
@@ -22,6 +35,10 @@ _OUR_NAMES = {
     "shape": "dimension",
     "kernel_size": "window",
     "batch_size": "batch",
+    "slope": "activation_slope",
+    "negative_slope": "activation_slope",
+    "return_indices": "indices",
+    "storage_offset": "offset",
 }
 
 
@@ -40,9 +57,31 @@ def explain(error: str, root: MessageType, before: str, after: str) -> str:
         return _unknown_value(match[1], field)
     if match := re.search(r'should not have multiple "(\w+)" fields', error):
         return f"{match[1]} is stated twice, and can be stated only once"
+    if match := re.search(r'Field "(\w+)" is specified along with field "(\w+)"', error):
+        return f"{match[2]} and {match[1]} exclude each other; keep one"
+    if owner and (cause := _wrong_kind(error, owner, last_field, before, after)):
+        return cause
     # The parser starts with a position, and may go on to quote the whole line.
     cause = re.sub(r"^\d+:\d+ : ('.*': )?", "", error, flags=re.DOTALL)
     return f"syntax error: {cause[:200]}"
+
+
+def _wrong_kind(
+    error: str, owner: MessageType, last_field: str, before: str, after: str
+) -> str | None:
+    """For a value that is not of its field's kind, such as `residual: true` or `bias { }`."""
+    has_braces = error.endswith('Expected ":".') and after.startswith(("{", "<"))
+    name = "".join(re.findall(r"(\w+)\s*$", before[-200:])) if has_braces else last_field
+    field = owner.fields_by_name.get(name)
+    if not field or not (has_braces or re.search(_WRONG_VALUE, error)):
+        return None
+    if field.message_type:
+        # A comma or a bracket after one message of a list is another mistake.
+        is_value = before.rstrip().endswith(":")
+        return f"{name} takes fields in braces, as in {name} {{ }}" if is_value else None
+    if field.enum_type:
+        return f"{name} takes one of {', '.join(field.enum_type.values_by_name)}"
+    return f"{name} takes {_VALUE_KINDS[field.cpp_type]}"
 
 
 def _is_further_value(before: str, after: str) -> bool:
@@ -94,6 +133,8 @@ def _unknown_field(name: str, root: MessageType, path: Path) -> str:
     homes = [] if slips_for(name, own) else _nearest_homes(name, root, path)
     if not homes:
         return f"{unknown}; {near_miss(name, own)}"
+    if path[-1:] == (_SWEEP,):
+        return f"a sweep lists {alternatives(list(own))}; to vary {name}, write a test for each"
     here = f"in {path[-1]}" if path else "at the top of the file"
     return f"{name} does not belong {here}; it belongs {_directions(name, homes, path)}"
 

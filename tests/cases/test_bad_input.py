@@ -24,8 +24,8 @@ convolution_test {
 
 IN_A_TEST = {
     "beta 1": "syntax error",
-    "beta: one": "syntax error",
-    "input { dimension: 4294967296 }": "syntax error",
+    "beta: one": "beta takes a number",
+    "input { dimension: 4294967296 }": "dimension takes a whole number",
     "convolution { strides: 1 }": "did you mean filter_stride?",
     "inptu {}": "unknown field inptu in ConvolutionConfig; did you mean input?",
     "99: 1": "unknown field 99",

@@ -66,6 +66,15 @@ IN_THE_BASE = {
     "stride: 2": "convolution (as filter_stride)",
     "convolution { stride: 2 }": "did you mean filter_stride?",
     "filter { dilation: 2 }": "dilation does not belong in filter; it belongs in convolution",
+    "residual: true": "residual takes fields in braces, as in residual { }",
+    "bias { offset: 1 }": "bias takes true or false",
+    "convolution { transposed: yes }": "transposed takes true or false",
+    "activation { slope: 1 }": "activation takes one of NO_ACTIVATION, RELU",
+    "input { offset: 1.5 }": "offset takes a whole number",
+    "repeat: -1": "repeat takes a whole number from 0",
+    "residual {} residual_is_input: true": "residual and residual_is_input exclude each other",
+    "negative_slope: 0.1": "did you mean activation_slope?",
+    "} sweep { activation: [RELU]": "or batch; to vary activation, write a test for each",
     "batch: 2": "it belongs in sweep",
     "window: 2": "it belongs in pooling_test { reference { pooling } }",
     "} test { input { pad: 1 }": "pad does not belong in input; it belongs in convolution",
@@ -79,3 +88,12 @@ def test_message(fault):
         load_text(f"# é {{\r\nconvolution_test {{ reference {{\r\n\t{fault} }} }}", "f")
     assert str(caught.value).startswith(f"f:{3 + fault.count(chr(10))}: ")
     assert IN_THE_BASE[fault] in str(caught.value)
+
+
+def test_indices_that_no_item_checks_get_a_warning():
+    config = "input { dimension: [1, 1, 4] } pooling { window: 2 indices: true }"
+    both, backward = (
+        load_text(f"pooling_test {{ reference {{ {config} {direction} }} }}").warnings
+        for direction in ("", "direction: POOLING_BWD")
+    )
+    assert not both and "indices are not checked" in backward[0]

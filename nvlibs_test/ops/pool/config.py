@@ -101,6 +101,8 @@ def _default_label(config: Config) -> str:
 def _warnings(config: Config) -> Iterator[tuple[str, str]]:
     pool = config.pooling
     yield from short_lists(config, "pooling", ("window", "stride"))
+    if pool.indices and config.direction == pb.POOLING_BWD:
+        yield "pooling.indices", "indices are not checked, since only POOLING_FWD returns them"
     # Most cases are ruled out here, without being built a second time.
     all_fit = all(taps <= size for taps, size in zip(pool.window, config.input.dimension[2:]))
     cropped = min((0, *pool.pad, *pool.pad_after)) < 0
