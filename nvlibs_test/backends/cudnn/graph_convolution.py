@@ -22,6 +22,7 @@ from nvlibs_test.ops.fused_conv.problem import ConvWithEpilogue, FusedConvProble
 
 POINTWISE_MODES = {
     "ADD": 0,
+    "MUL": 1,
     "RELU_FWD": 100,
     "TANH_FWD": 101,
     "SIGMOID_FWD": 102,
@@ -30,6 +31,7 @@ POINTWISE_MODES = {
     "GELU_APPROX_TANH_FWD": 107,
 }
 _ZERO_RESIDUAL = "zero_residual"
+_HARD_SWISH_CONSTANTS = {"three": 3, "sixth": 1 / 6}
 # The descriptor's kind, its attributes' prefix, and what those call x, w and y.
 DIRECTIONS = {
     "fwd": ("FORWARD", "FORWARD", ("X", "W", "Y")),
@@ -75,7 +77,8 @@ class FusedGraphConvolution(GraphConvolution):
     def __init__(self, problem: ConvWithEpilogue) -> None:
         super().__init__(problem.conv)
         conv = self._conv
-        self._activation = _activation(problem)
+        self._is_hard_swish = problem.activation == "HARD_SWISH"
+        self._activation = None if self._is_hard_swish else _activation(problem)
         fused = problem if isinstance(problem, FusedConvProblem) else None
         self._addend = fused.residual if fused else None  # The case's own residual.
         self._addend_last = bool(fused and fused.residual_last)
@@ -86,6 +89,7 @@ class FusedGraphConvolution(GraphConvolution):
         self._zero_residual = self._adds_residual and not conv.beta and not self._addend_in_pattern
         self._zero_bias = not problem.bias
         self._math = DOUBLE if conv.compute_dtype == DOUBLE else FLOAT
+        self._constant = Tensor.build([1] * len(conv.y.shape), self._math, self._bias.layout)
         if self._zero_bias:
             self.emulated += (ZERO_BIAS,)
         if self._zero_residual:
@@ -103,14 +107,20 @@ class FusedGraphConvolution(GraphConvolution):
         total = virtual("sum")
         nodes = [_convolution(planner, dataclasses.replace(conv, alpha=1, beta=0), total)]
         steps = self._steps(planner)
+        results: dict[str, Descriptor] = {}
         for number, (name, fields) in enumerate(steps.items(), 1):
             out = graph_tensor(planner, "y", y) if number == len(steps) else virtual(name)
+            if isinstance(earlier := fields.get("BDESC"), str):
+                fields["BDESC"] = results[earlier]
             nodes.append(planner.finalize("OPERATION_POINTWISE", XDESC=total, YDESC=out, **fields))
-            total = out
+            total = results[name] = out
         return nodes
 
     def _steps(self, planner: Planner) -> dict[str, dict[str, object]]:
-        """The pointwise operations in order, each under the name of its result."""
+        """The pointwise operations in order, each under the name of its result.
+
+        Each takes the result of the one before. Its second operand may name an earlier result.
+        """
         conv, y = self._conv, self._conv.y
 
         def add(name: str, term: Tensor, *factors: float) -> dict[str, object]:
@@ -131,7 +141,9 @@ class FusedGraphConvolution(GraphConvolution):
         steps["biased"] = add("bias", bias)
         if self._addend and not self._addend_in_pattern and not self._addend_last:
             steps["added"] = add("addend", self._addend)
-        if self._activation:
+        if self._is_hard_swish:
+            steps |= self._hard_swish(planner, argument=list(steps)[-1])
+        elif self._activation:
             mode, attributes = self._activation
             values = {name: scalar(value, self._math) for name, value in attributes.items()}
             steps["activated"] = {"PW_DESCRIPTOR": self._pointwise(planner, mode, **values)}
@@ -139,8 +151,23 @@ class FusedGraphConvolution(GraphConvolution):
             steps["added"] = add("addend", self._addend)
         return steps
 
+    def _hard_swish(self, planner: Planner, argument: str) -> dict[str, dict[str, object]]:
+        """cuDNN has no mode for it, so it is RELU6(z + 3) * z * (1 / 6) in four operations."""
+        three, sixth = (graph_tensor(planner, n, self._constant) for n in _HARD_SWISH_CONSTANTS)
+        clamp = self._pointwise(planner, "RELU_FWD", RELU_UPPER_CLIP=scalar(6, self._math))
+        return {
+            "shifted": {"PW_DESCRIPTOR": self._pointwise(planner, "ADD"), "BDESC": three},
+            "gate": {"PW_DESCRIPTOR": clamp},
+            "gated": {"PW_DESCRIPTOR": self._pointwise(planner, "MUL"), "BDESC": argument},
+            "activated": {"PW_DESCRIPTOR": self._pointwise(planner, "MUL"), "BDESC": sixth},
+        }
+
     def kernel(self, launch: Launch, device: Device) -> Kernel:
         stand_ins = {}
+        if self._is_hard_swish:
+            for name, value in _HARD_SWISH_CONSTANTS.items():
+                stand_ins[name] = zeros(device.xp, self._constant)
+                stand_ins[name][...] = value
         if self._zero_bias:
             stand_ins["bias"] = zeros(device.xp, self._bias)
         if self._zero_residual:
@@ -177,8 +204,6 @@ def _activation(problem: ConvWithEpilogue) -> tuple[str, dict[str, float]] | Non
             "GELU": ("GELU_APPROX_TANH_FWD" if problem.gelu_tanh else "GELU_FWD", {}),
             "SILU": ("SWISH_FWD", {"SWISH_BETA": 1}),
         }
-    if problem.activation == "HARD_SWISH":
-        raise Unsupported("cuDNN has no pointwise mode for HARD_SWISH")
     require_known(problem.activation, nodes)
     return nodes[problem.activation]
 

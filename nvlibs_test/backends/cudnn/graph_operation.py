@@ -14,7 +14,8 @@ from nvlibs_test.core.tensor import Tensor, packed_strides
 # Every tensor that a graph may have. "residual" is the old output, and "addend" a case's residual.
 _NAMES = ("x", "w", "y", "bias", "residual", "dx", "dy", "index", "addend")
 _VIRTUAL = ("sum", "scaled", "biased", "added", "activated")  # They pass between operations.
-TENSOR_IDS = {name: number for number, name in enumerate((*_NAMES, *_VIRTUAL), 1)}
+_OF_HARD_SWISH = ("three", "sixth", "shifted", "gate", "gated")  # Two constants, three virtual.
+TENSOR_IDS = {name: number for number, name in enumerate((*_NAMES, *_VIRTUAL, *_OF_HARD_SWISH), 1)}
 _ALIGNMENT = 16  # Bytes: what frameworks declare, and the least that hides no engine.
 
 # Runs a plan. It takes the arrays by their names in TENSOR_IDS, and the workspace.

@@ -60,6 +60,9 @@ def test_a_fused_convolution_passes_and_names_the_zeros_that_it_was_given(backen
         "activation: TANH residual {} beta: 0.5",
         "activation: GELU residual {} one_minus_alpha: 0.5",
         "activation: GELU gelu_tanh: true",
+        "activation: HARD_SWISH bias: true",
+        "activation: HARD_SWISH residual {} beta: 0.5 input { data_type: DATA_HALF }",
+        "activation: HARD_SWISH residual_is_input: true residual_last: true",
         "activation: SILU convolution { transposed: true }",
     ],
 )

@@ -63,15 +63,17 @@ static cudnnStatus_t run_pointwise(Arrays *arrays, const Descriptor *node, int e
   const Descriptor *how = linked(node, CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR);
   Array x = ARRAY(POINTWISE_XDESC), b = ARRAY(POINTWISE_BDESC), y = ARRAY(POINTWISE_YDESC);
   bool adds = find(how, CUDNN_ATTR_POINTWISE_MODE)->int32[0] == CUDNN_POINTWISE_ADD;
-  REQUIRE(adds || !isnan(activate(how, 0, INFINITY)), CUDNN_STATUS_BAD_PARAM);
-  REQUIRE(x.data && y.data && (b.data || !adds), CUDNN_STATUS_BAD_PARAM_NULL_POINTER);
+  bool binary = adds || find(how, CUDNN_ATTR_POINTWISE_MODE)->int32[0] == CUDNN_POINTWISE_MUL;
+  REQUIRE(binary || !isnan(activate(how, 0, INFINITY)), CUDNN_STATUS_BAD_PARAM);
+  REQUIRE(x.data && y.data && (b.data || !binary), CUDNN_STATUS_BAD_PARAM_NULL_POINTER);
   double ceiling = fault("no_upper_clip", engine) ? INFINITY : real(how, CUDNN_ATTR_POINTWISE_RELU_UPPER_CLIP, INFINITY);
   int64_t count = elements(&y.tensor), plane = count / y.tensor.dim[0] / y.tensor.dim[1];
   for (int64_t i = 0; i < count; i++) {
     double value = real(node, CUDNN_ATTR_OPERATION_POINTWISE_ALPHA1, 1) * AT(x, i);
-    if (adds) {
-      int64_t at = elements(&b.tensor) == count ? i : i / plane % y.tensor.dim[1];
-      value += real(node, CUDNN_ATTR_OPERATION_POINTWISE_ALPHA2, 1) * AT(b, at);
+    if (binary) {
+      int64_t at = elements(&b.tensor) == count ? i : i / plane % b.tensor.dim[1];
+      double other = real(node, CUDNN_ATTR_OPERATION_POINTWISE_ALPHA2, 1) * AT(b, at);
+      value = adds ? value + other : value * other;
     } else {
       value = activate(how, value, ceiling);
     }
