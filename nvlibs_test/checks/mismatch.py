@@ -73,7 +73,9 @@ class _Mismatch:
         distance = self._worst[0][0]
         # A wrong integer may equal the poison by chance.
         by_chance = self._count // 2 if is_integer(self._problem.result.dtype) else 0
-        if self._unwritten > by_chance:
+        # E4M3's poison is its NaN, and the ordinary passes have shown that the result is written.
+        may_be_own_nan = special and self._problem.result.dtype == E4M3
+        if self._unwritten > by_chance and not may_be_own_nan:
             check = "unwritten"
             reason = (
                 f"{self._unwritten} of {total} elements of {name} still hold their poison:"
@@ -96,8 +98,10 @@ class _Mismatch:
         else:
             reason = f"{self._count} of {total} elements of {name} are wrong"
             if check == "exact":
-                errors = [abs(found - wanted) for _, _, found, wanted in self._worst]
-                reason += f" {about}, by up to {max(errors):g}"
+                _, _, found, wanted = self._worst[0]
+                error = np.max([abs(found - wanted) for _, _, found, wanted in self._worst])
+                example = f"such as {found:g} for {wanted:g}"
+                reason += f" {about}, {example if np.isnan(error) else f'by up to {error:g}'}"
             else:
                 reason += f": distance {distance:.3g}, tolerance {self._tolerance:.3g}"
         clusters = self._clusters()

@@ -21,6 +21,7 @@ def unrounded(found: Array, expected: Array, dtype: DType) -> Array:
     xp, codes = module_of(found), bits(convert(found, dtype))
     least, greatest = (xp.asarray(ends.astype(found.dtype))[codes] for ends in _intervals(dtype))
     nearest = xp.minimum(xp.maximum(expected, least), greatest)
+    nearest = xp.where(xp.isnan(expected), found, nearest)  # No number is near to NaN.
     if ELEMENT_TYPES[dtype].has_infinity:
         return nearest
     # Here an overflow gives NaN, of either sign.

@@ -1,5 +1,6 @@
 """Data with special values in it, and what a kernel may make of it. See docs/special-values.md."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,8 +11,9 @@ import numpy as np
 from nvlibs_test.core.arrays import Array, Box
 from nvlibs_test.core.backend import Numerics
 from nvlibs_test.core.case_data import NonFinite
-from nvlibs_test.core.element_types import DType, Format
+from nvlibs_test.core.element_types import ELEMENT_TYPES, FORMATS, DType, is_fp8
 from nvlibs_test.numerics.data import Distribution, Edited
+from nvlibs_test.numerics.fp8 import unrounded
 from nvlibs_test.numerics.passes import Block
 
 _INFINITIES = (math.inf, -math.inf)
@@ -71,11 +73,14 @@ class Scaled:
         return self.plain.draw(rng, count, dtype).astype(np.float64) * self.factor
 
 
-def kinds_of(non_finite: NonFinite) -> dict[str, tuple[float, ...]]:
+def kinds_of(non_finite: NonFinite, dtype: DType) -> dict[str, tuple[float, ...]]:
     """The values of each pass, by name. NaN gets its own, where it cannot hide an infinity."""
+    kinds: dict[str, tuple[float, ...]] = {}
+    if non_finite != "FINITE_ONLY" and ELEMENT_TYPES[dtype].has_infinity:
+        kinds["infinities"] = _INFINITIES
     if non_finite == "INFINITIES_AND_NAN":
-        return {"infinities": _INFINITIES, "NaN": (math.nan,)}
-    return {"infinities": _INFINITIES} if non_finite == "INFINITIES" else {}
+        kinds["NaN"] = (math.nan,)
+    return kinds
 
 
 @dataclass(frozen=True)
@@ -98,6 +103,7 @@ class Allowed(NamedTuple):
     box: Box
     options: tuple[Array, ...]  # The first is what IEEE arithmetic makes of the definition.
     unchecked: Array | bool = False  # Where any value will do.
+    slack: Array | float = 0.0  # How far an element may lie from a finite option.
 
     @classmethod
     def of(cls, box: Box, values: Array, policy: Policy) -> "Allowed":
@@ -113,16 +119,21 @@ class Allowed(NamedTuple):
     def then(self, change: Callable[[Array], Array]) -> "Allowed":
         return self._replace(options=tuple(map(change, self.options)))
 
-    def stored(self, result: Format, policy: Policy) -> Block:
+    def stored(self, dtype: DType, policy: Policy) -> Block:
         """What to expect once the values are in the result's type."""
-        top = result.largest
+        top = FORMATS[dtype].largest
         allowed = self.then(lambda v: np.where(abs(v) > top, np.copysign(np.inf, v), v))
         if policy.saturates:
             allowed = allowed.or_else(lambda values: values.clip(-top, top))
-        return Block(self.box, allowed.options[0], nearest=allowed._nearest)
+        return Block(
+            self.box, allowed.options[0], nearest=functools.partial(allowed._nearest, dtype)
+        )
 
-    def _nearest(self, found: Array) -> Array:
+    def _nearest(self, dtype: DType, found: Array) -> Array:
         accepted = self.unchecked
         for option in self.options:
-            accepted = accepted | (found == option) | (np.isnan(found) & np.isnan(option))
+            meant = unrounded(found, option, dtype) if is_fp8(dtype) else found
+            accepted = accepted | (meant == option) | (np.isnan(meant) & np.isnan(option))
+            with np.errstate(invalid="ignore"):  # The difference of two infinities.
+                accepted = accepted | (abs(meant - option) <= self.slack)
         return np.where(accepted, found, self.options[0])

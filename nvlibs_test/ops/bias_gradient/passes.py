@@ -25,7 +25,7 @@ def passes(problem: BiasGradientProblem, criteria: Criteria) -> list[Pass]:
 
 def _non_finite_passes(problem: BiasGradientProblem, algorithm: Algorithm) -> Iterator[Pass]:
     scaled = dataclasses.replace(problem, alpha=problem.alpha or 2)
-    for kind, values in kinds_of(problem.non_finite).items():
+    for kind, values in kinds_of(problem.non_finite, problem.y.dtype).items():
         exact = _exact_pass(scaled, summation(problem, algorithm))
         (_, plain), *old = exact.data
         data = (("y", Marked.reaching(plain, values, 1 / problem.db.size)), *old)
@@ -40,7 +40,7 @@ class _NonFiniteResult:
 
     def __call__(self, p: BiasGradientProblem, arrays: Mapping[str, Array]) -> Iterator[Block]:
         for box, values, _, _ in expected(p, arrays):
-            yield Allowed.of(box, values, self.policy).stored(FORMATS[p.db.dtype], self.policy)
+            yield Allowed.of(box, values, self.policy).stored(p.db.dtype, self.policy)
 
 
 def _ordinary_passes(problem: BiasGradientProblem, criteria: Criteria) -> list[Pass]:

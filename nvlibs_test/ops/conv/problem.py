@@ -12,6 +12,7 @@ from nvlibs_test.core.case_data import NonFinite, SpecialData
 from nvlibs_test.core.element_types import (
     BFLOAT16,
     DOUBLE,
+    ELEMENT_TYPES,
     FLOAT,
     INT8,
     INT32,
@@ -152,12 +153,7 @@ class ConvProblem(Problem):
         )
         for field, value in special.stated_special.items():
             for tensor in self.tensors.values():
-                if tensor.dtype.itemsize == 1:
-                    raise InvalidProblem(
-                        f"{field}: {value} is for floating-point types of 16 bits or more,"
-                        f" but the case has {tensor.dtype}",
-                        field,
-                    )
+                _check_special(field, value, tensor.dtype)
         return special
 
     @property
@@ -319,6 +315,17 @@ class ConvProblem(Problem):
 
 def default_compute_dtype(x: Tensor) -> DType:
     return INT32 if is_integer(x.dtype) else DOUBLE if x.dtype == DOUBLE else FLOAT
+
+
+def _check_special(field: str, value: str, dtype: DType) -> None:
+    if is_integer(dtype) or (field == "special_data" and is_fp8(dtype)):
+        types = "floating-point types" + (" of 16 bits or more" if field == "special_data" else "")
+        raise InvalidProblem(f"{field}: {value} is for {types}, but the case has {dtype}", field)
+    if value == "INFINITIES" and not ELEMENT_TYPES[dtype].has_infinity:
+        raise InvalidProblem(
+            f"{dtype} has no infinity; non_finite: INFINITIES_AND_NAN gives such a tensor only NaN",
+            field,
+        )
 
 
 def _check_types(x: DType, w: DType, y: DType, compute: DType) -> None:

@@ -63,14 +63,14 @@ def non_finite_passes(
     problem: ConvProblem, algorithm: Algorithm, reserved: float = 0, spread: float = math.inf
 ) -> Iterator[Pass]:
     """Small integers, with special values in one operand and no zero in the other."""
-    kinds = kinds_of(problem.non_finite)
-    if not kinds:
+    if problem.non_finite == "FINITE_ONLY":
         return
     # Libraries need not compute what an alpha of 0 discards.
     scaled = dataclasses.replace(problem, alpha=problem.alpha or 2)
     first, second = problem.operands
+    first_kinds, kinds = (kinds_of(problem.non_finite, t.dtype) for t in problem.operands.values())
     together = tuple(value for values in kinds.values() for value in values)
-    placements = [(first, *kind) for kind in kinds.items()]
+    placements = [(first, *kind) for kind in first_kinds.items()]
     placements.append((second, " and ".join(kinds), together))
     for exact in _integer_passes(scaled, algorithm, reserved, spread):
         thinned, dense = _thinned_and_dense(exact)
@@ -93,7 +93,7 @@ class NonFiniteResult:
 
     def __call__(self, problem: ConvProblem, arrays: Mapping[str, Array]) -> Iterator[Block]:
         for allowed in self.allowed(problem, arrays):
-            yield allowed.stored(FORMATS[problem.result.dtype], self.policy)
+            yield allowed.stored(problem.result.dtype, self.policy)
 
     def allowed(self, p: ConvProblem, arrays: Mapping[str, Array]) -> Iterator[Allowed]:
         """Counts the special products of each element, so that no zero ever meets an infinity."""
@@ -212,7 +212,7 @@ class _ScaledResult:
 
     def __call__(self, problem: ConvProblem, arrays: Mapping[str, Array]) -> Iterator[Block]:
         for box, values, _, _ in ordinary.expected(problem, arrays, DOUBLE):
-            yield Allowed(box, (values,)).stored(FORMATS[problem.result.dtype], self.policy)
+            yield Allowed(box, (values,)).stored(problem.result.dtype, self.policy)
 
 
 def _scaled_pass(

@@ -13,7 +13,6 @@ from nvlibs_test.core.problem import Problem
 from nvlibs_test.core.tensor import Tensor, shape_text
 from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.ops.fused_conv.activations import (
-    ACTIVATION_RANGES,
     DEFAULT_SLOPE,
     Activation,
     ActivationFunction,
@@ -154,14 +153,6 @@ class FusedConvProblem(ConvWithEpilogue):
             raise InvalidProblem(
                 f"special_data: {conv.special_data} is for a convolution with nothing fused to it",
                 "special_data",
-            )
-        if conv.non_finite != "FINITE_ONLY" and (
-            residual_is_input or activation not in ACTIVATION_RANGES
-        ):
-            raise InvalidProblem(
-                "non_finite cannot be combined with residual_is_input, or with an activation"
-                " besides RELU and RELU6",
-                "non_finite",
             )
         if not bias and not residual and activation == "NO_ACTIVATION":
             raise InvalidProblem(

@@ -7,6 +7,7 @@ import pytest
 from nvlibs_test import BadInput, Numerics
 from nvlibs_test.backends.cudnn import notes
 from nvlibs_test.backends.hidden_engine import cudnn_algorithm
+from nvlibs_test.backends.numpy.backend import NumpyBackend
 from nvlibs_test.backends.registry import start_backend
 from nvlibs_test.cases.loader import load_text
 from nvlibs_test.cases.writer import case_text
@@ -42,6 +43,10 @@ LAYER = "input { dimension: [2, 3, 9, 9] } filter { dimension: [4, 3, 3, 3] } al
 def special_passes(item):
     passes = operation_of(item.problem).passes(item.problem, Criteria.of(item, Algorithm("")))
     return [one for one in passes if one.special]
+
+
+def typed(name):
+    return LAYER.replace("9] }", f"9] data_type: DATA_{name} }}")
 
 
 def declaring(planted, **numerics):
@@ -111,6 +116,72 @@ def test_an_algorithm_that_may_spread_them_must_lose_none(numerics):
         assert check(Planted(planted), item)[0].outcome == outcome
 
 
+SQUARE = "input { dimension: [2, 3, 9, 9] } filter { dimension: [3, 3, 1, 1] }"
+NARROW_OR_CURVED = (
+    *(f"{LAYER} activation: {name}" for name in ("SIGMOID", "GELU gelu_tanh: true", "HARD_SWISH")),
+    f"{LAYER} activation: LEAKY_RELU activation_slope: 0",
+    f"{typed('HALF')} activation: TANH bias: true residual {{}} residual_last: true",
+    f"{typed('FP8_E5M2')} activation: SILU",
+    f"{SQUARE} activation: GELU residual_is_input: true",
+    f"{SQUARE} residual_is_input: true",
+    typed("FP8_E4M3"),
+    typed("FP8_E5M2"),
+    f"{typed('FP8_E5M2')} output {{ data_type: DATA_FP8_E4M3 }}",
+)
+
+
+class Altering(NumpyBackend):
+    """Changes the result of the passes with special values only."""
+
+    def __init__(self, change):
+        super().__init__()
+        self.change = change
+
+    def run(self, call, algorithm):
+        super().run(call, algorithm)
+        if not all(np.isfinite(operand.astype(float)).all() for operand in (call.x, call.w)):
+            call.y[...] = self.change(call.y.astype(float))
+
+
+@pytest.mark.parametrize("config", NARROW_OR_CURVED)
+def test_special_values_show_through_any_activation_and_in_fp8(config):
+    (item,) = items(f"{config} {NAN}")
+    assert {row.outcome for row in check(NumpyBackend(), item)} == {"passed"}
+    for change in (
+        lambda y: np.where(np.isnan(y), 1, y),
+        lambda y: np.where(np.isnan(y).any(axis=-1, keepdims=True), np.nan, y),
+        lambda y: y * 1.5,
+    ):
+        (row,) = check(Altering(change), item, algos=("gemm",))
+        assert row.check == "exact" and " with " in row.reason
+
+
+@pytest.mark.parametrize(("stored", "outcome"), [(0, "passed"), (-np.inf, "failed"), (1, "failed")])
+def test_silu_of_minus_infinity_is_nan_or_its_limit(stored, outcome):
+    (item,) = items(f"{SQUARE} activation: SILU non_finite: INFINITIES")
+
+    def kernel(call):
+        z = np.einsum("nchw,kc->nkhw", call.x, call.w[:, :, 0, 0], dtype=float)
+        with np.errstate(all="ignore"):
+            call.y[...] = np.where(z == -np.inf, stored, z / (1 + np.exp(-z)))
+
+    backend = NumpyBackend()
+    backend.run = lambda call, algorithm: kernel(call)
+    assert check(backend, item, algos=("gemm",))[0].outcome == outcome
+
+
+def test_a_sum_may_saturate_ahead_of_its_activation_only_if_that_is_stated():
+    def kernel(call, algorithm):
+        z = np.einsum("nchw,kc->nkhw", call.x, call.w[:, :, 0, 0])
+        z = z.clip(np.finfo(z.dtype).min, np.finfo(z.dtype).max)
+        call.y[...] = np.where(z < 0, z * np.float32(0.01), z)
+
+    backend = NumpyBackend()
+    backend.run = kernel
+    cases = items(f"{SQUARE} activation: LEAKY_RELU {NAN}", "test { may_saturate: true }")
+    assert [check(backend, i, algos=("gemm",))[0].outcome for i in cases] == ["failed", "passed"]
+
+
 def test_a_stated_tolerance_keeps_the_special_passes():
     (item,) = items(f"{LAYER} {NAN} tolerance: 1e-4")
     assert check(honest, item)[0].outcome == "passed"
@@ -154,6 +225,8 @@ def test_only_an_engine_with_cudnns_note_is_held_to_exact_windows():
     ("config", "message"),
     [
         (LAYER.replace("9] }", "9] data_type: DATA_INT8 }") + f" {NAN}", "floating-point types"),
+        (f"{typed('FP8_E4M3')} non_finite: INFINITIES", "float8_e4m3fn has no infinity"),
+        (f"{typed('FP8_E5M2')} special_data: OVERFLOW", "16 bits or more"),
         (f"{LAYER} bias: true special_data: OVERFLOW", "nothing fused"),
         (f"{CONFIGS[4]} special_data: ZERO_SLICES", "not for the bias gradient"),
     ],

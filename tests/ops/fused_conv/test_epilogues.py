@@ -188,7 +188,6 @@ def test_a_test_config_replaces_the_activation_with_its_parameters_and_the_resid
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
-        ("activation: SILU non_finite: INFINITIES", "non_finite cannot be combined"),
         ("activation_slope: 0.1", "activation_slope is for LEAKY_RELU only"),
         ("activation: LEAKY_RELU activation_slope: nan", "must be a finite float"),
         ("activation: SILU gelu_tanh: true", "gelu_tanh is for GELU only"),
