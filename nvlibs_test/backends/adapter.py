@@ -100,13 +100,19 @@ class AdapterBackend(Backend):
         for algorithm in self._adapter(usual.problem).algorithms(usual.problem):
             own = adapter.algorithm_dialect(problem, algorithm)
             lowered = usual if own == dialect else lower(problem, own)
-            labelled.append(lowered.label(algorithm))
+            labelled.append(lowered.label(algorithm, self.copied_operands(problem, algorithm)))
         return labelled
 
     def unlisted(self, problem: Problem, name: str) -> Algorithm | None:
         lowered = lower(problem, self._adapter(problem).dialect(problem))
         algorithm = self._adapter(lowered.problem).unlisted(lowered.problem, name)
-        return lowered.label(algorithm) if algorithm else None
+        if algorithm is None:
+            return None
+        return lowered.label(algorithm, self.copied_operands(problem, algorithm))
+
+    def copied_operands(self, problem: Problem, algorithm: Algorithm) -> Collection[str]:
+        """Those that go into the library's own memory, so that no kernel meets their offsets."""
+        return ()
 
     def prepare(self, problem: Problem, algorithm: Algorithm) -> Kernel:
         lowered = self.lowered(problem, algorithm)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -104,6 +104,9 @@ class JaxBackend(AdapterBackend):
             AdaptiveAsSliding(Pool(compiler)),
             BiasGradient(compiler),
         )
+
+    def copied_operands(self, problem: Problem, algorithm: Algorithm) -> Collection[str]:
+        return problem.operands
 
     def environment(self) -> dict[str, Any]:
         device = self._device.device_kind

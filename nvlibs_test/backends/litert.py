@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import importlib.metadata
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -57,6 +57,9 @@ class LiteRtBackend(AdapterBackend):
             Pool(threads),
             AdaptiveAsSliding(Pool(threads)),
         )
+
+    def copied_operands(self, problem: Problem, algorithm: Algorithm) -> Collection[str]:
+        return problem.operands
 
     def environment(self) -> dict[str, Any]:
         version = importlib.metadata.version("ai-edge-litert")

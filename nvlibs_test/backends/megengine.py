@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -87,6 +87,9 @@ class MegEngineBackend(AdapterBackend):
             Pool(),
             AdaptivePool(),
         )
+
+    def copied_operands(self, problem: Problem, algorithm: Algorithm) -> Collection[str]:
+        return problem.operands
 
     def environment(self) -> dict[str, Any]:
         return {"version": mge.__version__, "device": "cpu", "threads": self._threads}

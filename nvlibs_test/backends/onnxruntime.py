@@ -10,7 +10,7 @@ import contextlib
 import dataclasses
 import functools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from nvlibs_test.backends.lowering.dialect import Dialect
 from nvlibs_test.backends.onnx_forms import other_forms
 from nvlibs_test.backends.onnx_indices import COLUMN_MAJOR, with_plane_indices
 from nvlibs_test.backends.programs import (
+    WEIGHTS,
     Program,
     as_kernel,
     with_constant_weights,
@@ -98,6 +99,11 @@ class OnnxRuntimeBackend(AdapterBackend):
             AdaptivePool(runtime),
             PoolIndices(runtime),
         )
+
+    def copied_operands(self, problem: Problem, algorithm: Algorithm) -> Collection[str]:
+        if self._runtime.provider != "cpu":
+            return problem.operands
+        return () if algorithm.name == "plain" else WEIGHTS
 
     def environment(self) -> dict[str, Any]:
         runtime = self._runtime
@@ -292,6 +298,7 @@ class AdaptivePool(_ModelAdapter[AdaptivePoolProblem]):
 
 class PoolIndices(_ModelAdapter[PoolIndicesProblem]):
     problem_type = PoolIndicesProblem
+    extensions = (EMPTY,)
 
     def dialect(self, problem: PoolIndicesProblem) -> Dialect:
         return onnx_model.pool_indices_dialect(problem)

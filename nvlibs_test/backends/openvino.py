@@ -7,7 +7,7 @@ os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from nvlibs_test.backends.lowering.dialect import Dialect
 from nvlibs_test.backends.onnx_forms import DYNAMIC, other_forms
 from nvlibs_test.backends.onnx_indices import COLUMN_MAJOR, with_plane_indices
 from nvlibs_test.backends.programs import (
+    WEIGHTS,
     Program,
     as_kernel,
     memory_order,
@@ -77,6 +78,9 @@ class OpenVinoBackend(AdapterBackend):
             PoolIndices(plugin),
         )
 
+    def copied_operands(self, problem: Problem, algorithm: Algorithm) -> Collection[str]:
+        return WEIGHTS if self._plugin.device == "CPU" else problem.operands
+
     def environment(self) -> dict[str, Any]:
         return self._plugin.environment()
 
@@ -85,22 +89,22 @@ class _Plugin:
     """One of OpenVINO's devices."""
 
     def __init__(self, threads: int, device: str) -> None:
-        self._core, self._device, self._threads = ov.Core(), device.upper(), threads
+        self._core, self.device, self._threads = ov.Core(), device.upper(), threads
         try:
-            self._name = self._core.get_property(self._device, "FULL_DEVICE_NAME").strip()
+            self._name = self._core.get_property(self.device, "FULL_DEVICE_NAME").strip()
         except RuntimeError as error:
             found = ", ".join(self._core.available_devices)
             raise Unavailable(f"openvino has no device {device}; it finds {found}") from error
-        limit = os.getenv("ONEDNN_MAX_CPU_ISA", "").upper() if self._device == "CPU" else ""
+        limit = os.getenv("ONEDNN_MAX_CPU_ISA", "").upper() if self.device == "CPU" else ""
         if limit:  # So that a known failure's `device` can tell which kernels run.
             self._name += f", limited to {limit}"
         # The plugin still lists BF16 when oneDNN is limited to AVX2, and then fails every model.
-        capabilities = self._core.get_property(self._device, "OPTIMIZATION_CAPABILITIES")
+        capabilities = self._core.get_property(self.device, "OPTIMIZATION_CAPABILITIES")
         self._has_bfloat16 = "BF16" in capabilities and limit != "AVX2"
 
     def environment(self) -> dict[str, Any]:
         version = ov.get_version().partition("-")[0]
-        device = f"{self._device.lower()} ({self._name})"
+        device = f"{self.device.lower()} ({self._name})"
         return {"version": version, "device": device, "threads": self._threads}
 
     def require_type(self, dtype: DType) -> None:
@@ -115,11 +119,11 @@ class _Plugin:
         data = problem.x if isinstance(problem, PoolIndicesProblem) else problem.result
         precision = ov.Type.bf16 if data.dtype == BFLOAT16 else ov.Type.f32
         settings = {"INFERENCE_PRECISION_HINT": precision}
-        if self._device == "CPU":
+        if self.device == "CPU":
             settings |= {"INFERENCE_NUM_THREADS": self._threads, "ENABLE_CPU_PINNING": False}
         try:
             model = make_model(self._core)
-            request = self._core.compile_model(model, self._device, settings).create_infer_request()
+            request = self._core.compile_model(model, self.device, settings).create_infer_request()
         except Exception as error:
             # The cause comes last, after the places in the source that passed it on.
             lines = [line for line in str(error).splitlines() if not line.startswith("Exception ")]
@@ -242,6 +246,7 @@ class PoolIndices(_ModelAdapter[PoolIndicesProblem]):
     """OpenVINO's own adaptive operator counts its indices as we do."""
 
     problem_type = PoolIndicesProblem
+    extensions = (EMPTY,)
 
     def dialect(self, problem: PoolIndicesProblem) -> Dialect:
         if isinstance(problem.pool, AdaptivePoolProblem) and _is_per_bin(problem.pool):

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import tempfile
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -78,6 +78,9 @@ class PaddleBackend(AdapterBackend):
             AdaptivePool(threads),
             PoolIndices(threads),
         )
+
+    def copied_operands(self, problem: Problem, algorithm: Algorithm) -> Collection[str]:
+        return problem.operands
 
     def environment(self) -> dict[str, Any]:
         return {"version": paddle.__version__, "device": "cpu", "threads": self._threads}
@@ -226,6 +229,7 @@ class PoolIndices(_PaddleAdapter[PoolIndicesProblem]):
     """Paddle's mask holds our indices. The calls that give one take NCHW and even pads only."""
 
     problem_type = PoolIndicesProblem
+    extensions = (EMPTY,)
 
     def dialect(self, problem: PoolIndicesProblem) -> Dialect:
         pool = problem.pool

@@ -24,7 +24,7 @@ from nvlibs_test.core.window import Axis
 FLIP, ALPHA_BETA, PADS, DIVISOR = "flip", "alpha_beta", "pads", "divisor"
 PADDING_MODE, LAYOUT, RANK, ADAPTIVE = "padding_mode", "layout", "rank", "adaptive"
 BIAS, ACTIVATION, CEIL_MODE = "bias", "activation", "ceil_mode"
-RESIDUAL = "residual"
+RESIDUAL, OFFSET = "residual", "offset"
 # The order in which a row lists those that `lower` does.
 ROW_ORDER = (
     FLIP,
@@ -38,6 +38,7 @@ ROW_ORDER = (
     BIAS,
     RESIDUAL,
     ACTIVATION,
+    OFFSET,
 )
 
 

@@ -4,12 +4,15 @@ import numpy as np
 import pytest
 
 import nvlibs_test
+from nvlibs_test.backends.lowering.dialect import Dialect
+from nvlibs_test.backends.lowering.lower import lower
 from nvlibs_test.backends.numpy.backend import NumpyBackend
 from nvlibs_test.backends.own.arrays import _surroundings
 from nvlibs_test.backends.registry import as_backend
 from nvlibs_test.cases.loader import load_text
 from nvlibs_test.cases.writer import case_text
 from nvlibs_test.checks.engine import CheckEngine
+from nvlibs_test.core.backend import Algorithm
 from nvlibs_test.core.errors import BadInput
 from nvlibs_test.core.settings import Settings
 from nvlibs_test.fitted.fitting import Fitter
@@ -93,6 +96,33 @@ def test_a_kernel_gets_only_the_alignment_that_it_declares(alignment, offset, ta
     of_class, of_function = check(backend, item)[0], check(declared, item)[0]
     assert {of_class.outcome, of_function.outcome} == {"passed" if taken else "unsupported"}
     assert taken or (of_function.outside and f"it needs {alignment}" in of_class.reason)
+
+
+@pytest.mark.parametrize("name", ["x", "w", "y"])
+@pytest.mark.parametrize("how", ["", "mode: CROSS_CORRELATION pad: 1", "mode: CROSS_CORRELATION"])
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_row_says_if_the_kernel_never_met_an_offset(name, how, in_place):
+    more = f"convolution {{ {how} }} all_algos: CONVOLUTION_FWD"
+    (item,) = items(conv(**{name: "offset: 1"}, more=more).replace("[4, 4, 1]", "[4, 4, 2]"))
+    met = set()
+
+    def run(x, w, out):
+        met.update(n for n, array in zip("xwy", (x, w, out)) if array.ctypes.data % 16)
+        out[...] = pointwise(x[..., :-1], w) + pointwise(x[..., 1:], w[..., 1:])
+        return out
+
+    def returning(x, w):
+        return run(x, w, np.empty((2, 4, x.shape[2] - 1), x.dtype))
+
+    (row,) = check(nvlibs_test.kernel(ranks=[1], alignment=1)(run if in_place else returning), item)
+    assert row.outcome == "passed"
+    assert met == (set() if "offset" in row.emulated else {name})
+
+
+def test_so_does_one_whose_library_copies_the_operand():
+    (item,) = items(conv(x="offset: 1"))
+    lowered, algorithm = lower(item.problem, Dialect()), Algorithm("default")
+    assert [lowered.label(algorithm, [name]).emulated for name in "xw"] == [("offset",), ()]
 
 
 def test_a_strided_filter_goes_only_to_those_who_ask():

@@ -1,7 +1,7 @@
 """The one place where what a library lacks is done for it, and recorded for the row."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from nvlibs_test.backends.lowering.step import Step
 from nvlibs_test.backends.lowering.store import store
 from nvlibs_test.core.arrays import Array
 from nvlibs_test.core.backend import Algorithm, Kernel
-from nvlibs_test.core.emulation import ROW_ORDER
+from nvlibs_test.core.emulation import FLIP, OFFSET, ROW_ORDER
 from nvlibs_test.core.problem import Problem
 from nvlibs_test.ops.adaptive_pool.problem import AdaptivePoolProblem
 from nvlibs_test.ops.conv.problem import ConvProblem
@@ -56,15 +56,28 @@ class Lowered:
         """Whether the library works on the case's guarded buffers alone."""
         return self.dialect.in_place and not any(step.copies for step in self.steps)
 
-    def label(self, algorithm: Algorithm) -> Algorithm:
-        """`algorithm`, saying what is done in the library's place."""
-        if self.guarded and not self.emulated:
+    def label(self, algorithm: Algorithm, copied: Collection[str] = ()) -> Algorithm:
+        """`algorithm`, saying what is done in the library's place.
+
+        `copied` names the operands that its kernel gets only after the library has copied them.
+        """
+        emulated = (*self.emulated, OFFSET) if self._loses_an_offset(copied) else self.emulated
+        if self.guarded and not emulated:
             return algorithm
         return dataclasses.replace(
             algorithm,
-            emulated=self.emulated + algorithm.emulated,
+            emulated=emulated + algorithm.emulated,
             guarded=self.guarded and algorithm.guarded,
         )
+
+    def _loses_an_offset(self, copied: Collection[str]) -> bool:
+        """Whether the kernel has an aligned array in place of one that the case misaligns."""
+        moved = set(copied)
+        if not self.dialect.in_place:
+            moved |= {self.original.result_name, *(["w"] if FLIP in self.emulated else [])}
+        restated = self.problem.tensors
+        kept = {name for name, tensor in restated.items() if tensor.misalignment} - moved
+        return any(t.misalignment and n not in kept for n, t in self.original.tensors.items())
 
     def wrap(self, kernel: Kernel, xp: Any) -> Kernel:
         """Turns a kernel for `problem` into one that writes the result of `original`.

@@ -1,6 +1,7 @@
 """The adapters of the `torch` back end, and what torch's errors mean."""
 
 import re
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -41,6 +42,9 @@ class TorchBackend(AdapterBackend):
             PoolIndices(self._device),
             BiasGradient(self._device),
         )
+
+    def copied_operands(self, problem: Problem, algorithm: Algorithm) -> Collection[str]:
+        return problem.operands if problem.operation == "quantized_conv" else ()
 
     def environment(self) -> dict[str, Any]:
         facts = {"version": str(torch.__version__), "threads": torch.get_num_threads()}

@@ -78,6 +78,16 @@ def test_verdicts_agree_with_the_library_alone(tmp_path, backend):
     assert ours == alone(backend, list(ours))
 
 
+@pytest.mark.needs(*MODULES["onnxruntime"])
+def test_an_empty_batch_has_empty_indices(tmp_path):
+    (tmp_path / "empty.textproto").write_text(
+        "pooling_test { reference { input { dimension: [0, 2, 4] } direction: POOLING_FWD"
+        " pooling { window: 2 indices: true } } }"
+    )
+    run = run_pytest(tmp_path, "--proto_path=empty.textproto", "--nv_backend=onnxruntime")
+    assert {row["outcome"] for row in run.rows} == {"passed"}
+
+
 def alone(backend, faults):
     """Whether the library gets each right. One that ends the process is wrong."""
     if not faults:
