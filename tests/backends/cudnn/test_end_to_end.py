@@ -27,6 +27,8 @@ def test_smoke_passes(run_cases, backend):
     assert host_cupy.DEVICE_NAME in output
     passed = [row for row in rows if row["outcome"] == "passed"]
     directions = {"fwd", "bwd_data", "bwd_filter", "bwd"}
+    if backend == "cudnn":  # The graph API has no bias gradient.
+        directions.add("bwd_bias")
     assert {row["direction"] for row in passed} == directions
     items = load_file(suite_path("smoke")).items
     plain = {item.id for item in items if item.problem.operation == "conv"}
