@@ -24,7 +24,7 @@ DECLINED = {
     "jax": "quantized|per_bin",
     "paddle": "quantized|integer_sums",
     "litert": "bwd$|bwd_filter|integer_sums|counted|ceil|per_bin",
-    "megengine": "relu6|integer_sums|ceil|per_bin",
+    "megengine": "integer_sums|ceil|per_bin",
 }
 # The fault `odd_int8_filter`, whose verdict is compared with the library alone below.
 WRONG_WITHOUT_VNNI = {("openvino", "ordinary/quantized/reference/fwd", "rounding")}
@@ -76,6 +76,16 @@ def test_verdicts_agree_with_the_library_alone(tmp_path, backend):
             ours[fault] = ours.get(fault, True) and row["outcome"] == "passed"
     assert len(ours) == len({row["label"] for row in rows}) > 0
     assert ours == alone(backend, list(ours))
+
+
+@pytest.mark.needs(*MODULES["onnxruntime"])
+def test_an_empty_batch_has_empty_indices(tmp_path):
+    (tmp_path / "empty.textproto").write_text(
+        "pooling_test { reference { input { dimension: [0, 2, 4] } direction: POOLING_FWD"
+        " pooling { window: 2 indices: true } } }"
+    )
+    run = run_pytest(tmp_path, "--proto_path=empty.textproto", "--nv_backend=onnxruntime")
+    assert {row["outcome"] for row in run.rows} == {"passed"}
 
 
 def alone(backend, faults):
