@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import re
 import sys
 import warnings
 
@@ -40,6 +41,10 @@ pooling_test {
   reference { input { dimension: [1, 2, 4, 4] } pooling { mode: POOLING_MAX window: [2, 2] } }
   test { label: "adaptive" direction: POOLING_FWD pooling { output_size: 2 } }
 }
+pooling_test { reference {
+  input { dimension: [2, 2, 3, 4] format: TENSOR_NHWC } direction: POOLING_FWD
+  pooling { mode: POOLING_MAX window: [2, 3] pad: [0, 1] stride: [1, 2] indices: true }
+} }
 """
 
 
@@ -74,16 +79,36 @@ def status(script):
         return exit.code
 
 
+def every_script(client, item, algo):
+    """Later passes judge a pooling's indices, which some adapters renumber."""
+    (item,) = client.run(capture.restated, item, algo)
+    attempts = list(client.run(capture.attempts, capture.Request(item, algo, ["a test"], 0, 60)))
+    assert all(attempt.script for attempt in attempts), [a.refusal for a in attempts]
+    return [attempt.script for attempt in attempts]
+
+
+def check_indices(client, item):
+    for algo in [row.algo for row in client.rows(item) if row.outcome == "passed"]:
+        for script in every_script(client, item, algo):
+            assert status(script) == 0, script
+    print("indices")
+
+
 def main(backend):
     warnings.simplefilter("ignore")
     with SearchClient(Settings(backend=backend, in_process=True)) as client:
         for item, algo in passing_calls(client):
             script = script_of(client, item, algo).script
             assert script.count("\n") <= 40 and "nvlibs" not in script, script
+            imports = re.findall(r"(?m)^import ([^;\n]*)", script)
+            allowed = {"os", "sys", "base64", "numpy as np", backend}
+            assert set(", ".join(imports).split(", ")) <= allowed, script
             assert status(script) == 0, script
             spoiled = script.replace("found.astype(float)", "(found.astype(float) + 1.5)")
             assert status(spoiled) == 2, script
             print(item.problem.operation, item.problem.direction)
+            if item.problem.operation == "pool_indices":
+                check_indices(client, item)
 
 
 if __name__ == "__main__":
