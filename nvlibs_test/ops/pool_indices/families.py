@@ -66,11 +66,17 @@ def indices_long(request: Request) -> Iterator[Case]:
             yield Case(Item(PoolIndicesProblem.build(pool), label=label))
 
 
+def indices_twins(request: Request) -> Iterator[Case]:
+    """Runs just after the same pooling without indices, whose plan a cache may hand back."""
+    pool = PoolProblem.build(Tensor.build((2, 3, 9, 7), FLOAT), (3, 2), stride=(2, 2))
+    yield Case(Item(PoolIndicesProblem.build(pool), label="indices_twins.after_plain", twin=pool))
+
+
 def _with_indices(
     draw: Callable[[Levels, random.Random], Any],
 ) -> Callable[[Levels, random.Random], PoolIndicesProblem]:
     return lambda row, rng: PoolIndicesProblem.build(draw(row, rng))
 
 
-PARTS = {part.__name__: part for part in (indices_sliding, indices_adaptive, indices_long)}
+PARTS = {p.__name__: p for p in (indices_sliding, indices_adaptive, indices_long, indices_twins)}
 FAMILY = Family("indices", BUDGET, PARTS, standard=tuple(PARTS))

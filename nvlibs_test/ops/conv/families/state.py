@@ -89,6 +89,13 @@ _FORWARD: Pairs = {
         for name, value in _OTHER_QUANTIZATION.items()
     },
 }
+_EPILOGUES: Pairs = {
+    "activation_slope": ({"activation": "LEAKY_RELU"}, {"activation_slope": 0.25}),
+    "gelu_form": ({"activation": "GELU"}, {"gelu_tanh": True}),
+    "residual": ({"activation": "RELU", "residual": "NCHW"}, {"residual": None}),
+    "residual_layout": ({"activation": "RELU", "residual": "NCHW"}, {"residual": "NHWC"}),
+    "residual_last": ({"activation": "RELU", "residual": "NCHW"}, {"residual_last": True}),
+}
 _DIRECTION_PAIRS = tuple(zip(DIRECTIONS, (*DIRECTIONS[1:], DIRECTIONS[0])))
 # The input's shape and the filter's, for a sum of 2,048 or more in each direction.
 _LONG_SUMS: tuple[tuple[Direction, Layout, Shape, Shape], ...] = (
@@ -116,6 +123,10 @@ def twins(request: Request) -> Iterator[Case]:
         own = {**usual_window(2), **next(counts)}
         problem, twin = (_problem(**own, direction=d) for d in (direction, before))
         yield Case(Item(problem, label=f"twins.after_{before}", twin=twin), all_directions=False)
+    for name, (both, other) in _EPILOGUES.items():
+        conv = _problem(**usual_window(2), **next(counts))
+        problem, twin = _fused(conv, **both), _fused(conv, **{**both, **other})
+        yield Case(Item(problem, label=f"twins.{name}", twin=twin), all_directions=False)
 
 
 def races(request: Request) -> Iterator[Case]:
@@ -163,6 +174,11 @@ def _problem(
     if bias or activation != "NO_ACTIVATION":
         return FusedConvProblem.build(conv, bias=bias, activation=activation)
     return conv
+
+
+def _fused(conv: Any, residual: Layout | None = None, **epilogue: Any) -> Problem:
+    tensor = Tensor.build(conv.y.shape, FLOAT, residual) if residual else None
+    return FusedConvProblem.build(conv, residual=tensor, **epilogue)
 
 
 FAMILY = Family(
