@@ -46,6 +46,7 @@ _ONE_OUTPUT = {
     "padded_window": Axis(1, 3, 1, 1, 1, 1),
     "long_stride": Axis(2, 1, 2, 1, 0, 0),
     "lead_crop": Axis(2, 1, 1, 1, -1, 0),
+    "trail_crop": Axis(16, 1, 1, 1, 0, -15),
     "only_padding": Axis(1, 1, 2, 1, 1, 0),
 }
 _IDENTITY = Axis(1, 1, 1, 1, 0, 0)
@@ -59,7 +60,7 @@ def path_blocks(request: Request) -> Iterator[Case]:
 
 def path_orders(request: Request) -> Iterator[Case]:
     """A fast path's layer whose input, output or both have their axes in an unusual order."""
-    return _small_cases("path_orders", _in_other_orders())
+    return _small_cases("path_orders", itertools.chain(_in_other_orders(), _with_equal_sizes()))
 
 
 def path_everywhere(request: Request) -> Iterator[Case]:
@@ -113,8 +114,17 @@ def _in_other_orders() -> Named:
     for rank, orders in _ORDERS.items():
         layers = list(_usual_layers(rank))
         for order, (path, base) in itertools.product(orders, layers if rank == 2 else layers[:1]):
-            for tensors in ("x", "y", "xy"):
+            # `_with_equal_sizes` has the single tensors of that path.
+            for tensors in ("xy",) if path == "pointwise.2d" else ("x", "y", "xy"):
                 yield f"{path}.{tensors}_{order}", base.changed(order=(tensors, order))
+
+
+def _with_equal_sizes() -> Named:
+    """Every order has the same strides here, so a test of the wrong one may pass by chance."""
+    cube = Layer((_IDENTITY._replace(size=8),) * 2, "NCHW", batch=8, channels=8, filters=8)
+    _, *unusual = map("".join, itertools.permutations("nchw"))
+    for tensor, order in itertools.product("xy", unusual):
+        yield f"equal_sizes.2d.{tensor}_{order}", cube.changed(order=(tensor, order))
 
 
 def _on_every_axis() -> Named:
