@@ -45,6 +45,12 @@ _FLAGS = {
     """,
 }
 _TYPES = {"": FLOAT, "fp16": HALF, "bfp16": BFLOAT16, "int8": INT8}
+# The driver's float8_fnuz and bfloat8_fnuz. MIOPEN_FP8_IEEE_EXPONENT_BIAS gives them the biases
+# of our types in some builds and on some GPUs, but a command does not record that.
+_FNUZ_TYPES = {
+    "convfp8": "E4M3 FNUZ, with an exponent bias of 8 where DATA_FP8_E4M3 has 7",
+    "convbfp8": "E5M2 FNUZ, with an exponent bias of 16 where DATA_FP8_E5M2 has 15",
+}
 _LAYOUTS: dict[str, Layout] = {"NCHW": "NCHW", "NCDHW": "NCHW", "NHWC": "NHWC", "NDHWC": "NHWC"}
 _POOL_MODES: dict[str, PoolMode] = {
     "max": "max",
@@ -136,6 +142,11 @@ def _add_command(entry: Entry, operation: str, flags: str, place: str) -> None:
         raise Inexpressible(f"{operation} is neither conv nor pool")
     if unknown := shell_variables.UNKNOWN.search(operation + flags):
         raise Inexpressible(f"the value of {unknown[0]} depends on how the script is run")
+    if operation in _FNUZ_TYPES:
+        raise Inexpressible(
+            f"no case has the type of {operation}: it is {_FNUZ_TYPES[operation]},"
+            " unless MIOpen's build or GPU changes that"
+        )
     if kind not in _FLAGS or suffix not in _TYPES:
         raise Inexpressible(f"no case has the type of {operation}")
     # A shell needs -! and -$ quoted.

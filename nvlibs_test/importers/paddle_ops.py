@@ -122,9 +122,11 @@ class _Layer:
 
     def _pool(self, x: Tensor) -> None:
         pool = self._plain_pool(x)
-        # Paddle's adaptive maximum always has indices, so that does not show that they are used.
-        is_plain = isinstance(pool, AdaptivePoolProblem) or not self._op.kind.endswith("index")
-        self._entry.problems.append(pool if is_plain else PoolIndicesProblem.build(pool))
+        has_indices = self._op.kind.endswith("index")
+        if has_indices and isinstance(pool, AdaptivePoolProblem):
+            # Paddle's adaptive maximum always makes them, so only a use shows that they are wanted.
+            has_indices = any(value.users for value in self._op.other_outputs)
+        self._entry.problems.append(PoolIndicesProblem.build(pool) if has_indices else pool)
 
     def _plain_pool(self, x: Tensor) -> PoolProblem | AdaptivePoolProblem:
         mode: PoolMode = "avg_exclude_pad" if self._get("exclusive", True) else "avg_include_pad"

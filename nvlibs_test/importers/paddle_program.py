@@ -29,6 +29,7 @@ class Operator:
     attributes: dict[str, Any]
     inputs: list[Value]  # In the order of the operator's signature.
     output: Value
+    other_outputs: list[Value] = field(default_factory=list)  # Such as a pooling's indices.
 
     def __post_init__(self) -> None:
         self.output.producer = self
@@ -98,6 +99,7 @@ def _from_regions(owner: Any, values: dict[int, Value]) -> Iterator[Operator]:
                     attributes,
                     [values.get(operand["%"], Value()) for operand in op.get("I", ())],
                     values[results[0]["%"]] if results else Value(),
+                    [values[result["%"]] for result in results[1:]],
                 )
                 yield from _from_regions(op, values)
 
@@ -141,12 +143,13 @@ def _from_protobuf(path: Path) -> Iterator[Operator]:
 
     for op in (op for block in program.blocks for op in block.operators):
         inputs = [latest.setdefault(name, fresh(name)) for name in _arguments(op.inputs)]
-        result = next(iter(_arguments(op.outputs)), b"")
-        latest[result] = fresh(result)
+        result, *others = _arguments(op.outputs) or [b""]
+        latest.update({name: fresh(name) for name in (result, *others)})
         attributes = {_text(attribute.name): _value(attribute) for attribute in op.attributes}
         if any(slot.name == b"Bias" and slot.variables for slot in op.inputs):
             attributes["bias"] = True
-        yield Operator(_text(op.kind), _text(result), attributes, inputs, latest[result])
+        outputs = latest[result], [latest[name] for name in others]
+        yield Operator(_text(op.kind), _text(result), attributes, inputs, *outputs)
 
 
 def _arguments(slots: Iterable[pb.Slot]) -> list[bytes]:

@@ -20,6 +20,7 @@ from nvlibs_test.importers.torch_calls import (
     is_global_average,
 )
 from nvlibs_test.importers.torch_followers import Watcher
+from nvlibs_test.importers.torch_indices import IndicesWatcher
 from nvlibs_test.reporting.files import require_writable, write_atomically
 
 _MAX_WAITING = 10_000  # Calls. By then, what follows the oldest has long been run.
@@ -75,15 +76,16 @@ class _Modules:
 
 
 class _Calls:
-    """Holds each layer back for a while, since later calls show what follows a convolution."""
+    """Holds each layer back for a while, since later calls show how its results are used."""
 
     def __init__(self, found: Findings) -> None:
         self._found = found
-        self.watcher = Watcher()
+        self.watcher, self.indices = Watcher(), IndicesWatcher()
         self._waiting: deque[tuple[Entry, Callable[[], None] | None]] = deque()
 
     def add(self, kind: str, name: str, arguments: Arguments, result: Any) -> None:
-        entry, finish = Entry(f"{kind} in {name}" if name else kind, name), None
+        entry = Entry(f"{kind} in {name}" if name else kind, name)
+        finish: Callable[[], None] | None = None
         with entry.reading():
             add_call(entry, kind, arguments, result)
             if kind in CONVOLUTIONS:
@@ -91,6 +93,8 @@ class _Calls:
                 steps = self.watcher.watch(result, arguments["input"]).steps()
                 has_bias = arguments["bias"] is not None
                 finish = functools.partial(add_steps, entry, steps, has_bias)
+            elif "max_pool" in kind and isinstance(result, tuple):
+                finish = functools.partial(self.indices.watch(result[1]).add_to, entry)
         self._waiting.append((entry, finish))
         self.settle(keep=_MAX_WAITING)
 
@@ -122,6 +126,7 @@ def _recorder(calls: _Calls, modules: _Modules) -> Any:
             named = {p.name: p.default_value for p in op._schema.arguments}
             named |= dict(zip(named, args)) | kwargs
             calls.watcher.see(kind, named, result)
+            calls.indices.see(op, named.values(), result)
             if is_layer and (kind != "aten::mean" or is_global_average(named)):
                 calls.add(kind, modules.name, named, result)
             return result

@@ -6,6 +6,7 @@ from nvlibs_test.cases.loader import load_file
 from tests.support.importing import (
     HALF_NHWC,
     MAX,
+    NHWC,
     UNCOUNTED,
     conv,
     from_text,
@@ -64,6 +65,11 @@ def test_cases_come_back_from_the_log_of_their_planning(tmp_path):
                 "activation: GELU gelu_tanh: true residual {} beta: 0.5",
                 "activation: GELU",
             )
+        )
+        + "".join(
+            case(conv([2, 16, 9, 11], [16, 16, 1, 1], rest=rest, tensor=f"{fp8} {NHWC}"))
+            for fp8 in ("data_type: DATA_FP8_E4M3", "data_type: DATA_FP8_E5M2")
+            for rest in ("", "output { data_type: DATA_HALF } bias: true activation: RELU")
         )
     )  # fmt: skip
     logging = {"CUDNN_LOGLEVEL_DBG": "3", "CUDNN_LOGDEST_DBG": str(tmp_path / "log")}

@@ -17,6 +17,14 @@ def test_benchdnn(tmp_path):
     assert types(from_text(tmp_path, line, "benchdnn")) == (E5M2, E4M3, HALF)
 
 
+def test_miopens_types_are_not_ours_and_the_remark_says_how(tmp_path):
+    found = from_text(tmp_path, "MIOpenDriver convfp8 -n 1\nMIOpenDriver convbfp8 -n 1")
+    first, second = found.left_out
+    assert not found.problems
+    assert "E4M3 FNUZ, with an exponent bias of 8" in first
+    assert "E5M2 FNUZ, with an exponent bias of 16" in second
+
+
 @pytest.mark.needs("onnx")
 @pytest.mark.parametrize("output", [E4M3, FLOAT], ids=str)
 def test_onnx_with_dequantized_operands(tmp_path, output):

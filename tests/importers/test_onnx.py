@@ -234,6 +234,7 @@ def test_layers_in_functions_and_branches(read):
         ),
         ("c = Conv(x, w) y = BatchNormalization(c, b, b, b, b)", conv(X, W, rest="bias: true")),
         ("c = Conv(x, w) y = Mul(c, six)", conv(X, W)),
+        ("y, i = MaxPool<kernel_shape=[2,2]>(x)", pool(X, MAX, "window: [2, 2] indices: true")),
         ("c = Conv(x, w) y = Clip(c, zero, six)", conv(X, W, rest="activation: RELU6")),
         (
             "t = Transpose<perm=[0,2,3,1]>(x) u = Transpose<perm=[0,3,1,2]>(t) c = Conv(u, w)"

@@ -95,6 +95,8 @@ def test_a_program_that_paddle_saved(paddle_program):
         pool(x, COUNTED, "window: [3, 3] pad: [1, 1]"),
         pool(x, UNCOUNTED, "output_size: [3, 5]"),
         pool(x, MAX, "output_size: [2, 4]"),
+        pool(x, MAX, "output_size: [2, 5] indices: true"),
+        pool(x, MAX, "window: [2, 2] stride: [2, 2] indices: true"),
         conv(x, [5, 8, 1, 1], rest="bias: true activation: RELU"),
         conv(x, [8, 8, 1, 1], rest="bias: true residual_is_input: true activation: SILU"),
         conv(x, [7, 8, 1, 1], rest="bias: true activation: LEAKY_RELU activation_slope: 0.25"),

@@ -187,6 +187,32 @@ def test_a_global_average(torch, recorded, sizes, batch, mode):
     assert p.y.shape == (*p.x.shape[:2], *[1] * len(spatial))
 
 
+@pytest.mark.parametrize("mode", ["enable_grad", "inference_mode"])
+@pytest.mark.parametrize("layer", ["MaxPool", "AdaptiveMaxPool"])
+@pytest.mark.parametrize("sizes", [[9], [8, 9], [7, 8, 9]], ids=len)
+def test_return_indices(torch, recorded, sizes, layer, mode):
+    build, x = getattr(torch.nn, f"{layer}{len(sizes)}d"), torch.rand(2, 4, *sizes)
+    x.requires_grad_()
+    with getattr(torch, mode)():
+        (indexed,) = recorded(lambda: build(2, return_indices=True)(x))
+        assert recorded(lambda: build(2)(x)) == [indexed.pool]
+    assert indexed.operation == "pool_indices"
+
+
+def test_indices_count_if_the_model_reads_them_but_not_if_autograd_does(torch, recorded):
+    x = torch.rand(X, requires_grad=True)
+
+    def action():
+        torch.nn.functional.max_pool2d(x, 2).sum().backward()
+        _, indices = torch.ops.aten.max_pool2d_with_indices(x, [3, 3])
+        x.flatten(2).gather(2, indices.flatten(2))
+
+    assert recorded(action) == problems(
+        pool(X, MAX, "window: [2, 2] stride: [2, 2]", ""),
+        pool(X, MAX, "window: [3, 3] stride: [3, 3] indices: true"),
+    )
+
+
 def test_only_the_gradients_that_ran(torch, recorded):
     functional = torch.nn.functional
 

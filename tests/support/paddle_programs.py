@@ -46,6 +46,8 @@ class Network(nn.Layer):
             functional.avg_pool2d(x, 3, stride=1, padding=1, exclusive=False),
             functional.adaptive_avg_pool2d(x, (3, 5)),
             functional.adaptive_max_pool2d(x, (2, 4)),
+            functional.adaptive_max_pool2d(x, (2, 5), return_mask=True)[1],
+            functional.max_pool2d(x, 2, return_mask=True)[1],
             self.normed(x),
             functional.silu(self.residual(x) + x),
             functional.leaky_relu(self.leaky(x), 0.25),
