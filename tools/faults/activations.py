@@ -71,6 +71,16 @@ def _with_the_outputs_strides(residual, call):
     return view_as(call.residual, Tensor.build(y.shape, y.dtype, y.layout)).astype(DOUBLE)
 
 
+def _selected_by_a_mask(honest, call):
+    """Infinity times the 0 of the branch that is not taken is NaN."""
+    return lambda z: (z > 0) * z + (z <= 0) * z * call.problem.activation_slope
+
+
+def _clamped_argument(honest, call):
+    """The guard against an overflow in exp uses a minimum and a maximum that drop NaN."""
+    return lambda z: honest(np.fmin(np.fmax(z, -88), 88))
+
+
 def _tail_lost(residual, call):
     residual[:, tail(residual.shape[1], 8)] = 0
     return residual
@@ -154,5 +164,24 @@ FAULTS = [
         _input_overwritten,
         honest,
         extensions=_EXTENSIONS,
+    ),
+]
+
+# Only `special` has NaN and infinities with these epilogues.
+NON_FINITE = [
+    fault(
+        "leaky ReLU multiplies by a mask, and so makes NaN of an infinity",
+        lambda f, p: p.activation == "LEAKY_RELU" and f.p.stated_special,
+        function=_selected_by_a_mask,
+    ),
+    fault(
+        "the sigmoid's argument is clamped, which loses NaN",
+        lambda f, p: p.activation == "SIGMOID" and not p.residual and f.p.stated_special,
+        function=_clamped_argument,
+    ),
+    fault(
+        "an infinity in the residual is read as 0, where that is added last",
+        lambda f, p: p.residual_last and f.p.stated_special,
+        residual=lambda values, call: np.where(np.isinf(values), 0, values),
     ),
 ]

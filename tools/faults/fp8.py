@@ -116,3 +116,17 @@ FAULTS = [
         dropped("w", lambda f: np.s_[-1, -1, -1, -1]),
     ),
 ]
+
+# Only `special` has NaN and infinities in FP8.
+NON_FINITE = [
+    fault(
+        "E4M3's NaN is decoded like any other code, as 480",
+        lambda f: f.fwd and f.p.x.dtype == E4M3 and f.p.stated_special,
+        altered("x", lambda x, f: np.where(np.isnan(x), 480, x)),
+    ),
+    fault(
+        "a saturating store into E5M2 also makes NaN the largest number",
+        lambda f: f.fwd and f.p.y.dtype == E5M2 and f.p.stated_special,
+        altered("result", lambda values, f: np.fmin(values, FORMATS[E5M2].largest)),
+    ),
+]

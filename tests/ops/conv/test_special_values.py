@@ -21,6 +21,7 @@ from nvlibs_test.ops.conv.special_passes import NonFiniteResult
 from nvlibs_test.ops.registry import operation_of
 from nvlibs_test.search import candidates
 from tests.support.running import check, items
+from tools.faults import activations, fp8
 from tools.faults.conv import altered, fault, honest
 from tools.faults.planting import Planted, cheapest_first, first_catch
 from tools.faults.values import POLICIES
@@ -195,6 +196,12 @@ def test_special_holds_a_kernel_to_ieee_unless_it_declares_its_policy(field):
     assert caught and not first_catch(planted, cheapest_first("standard"))
     (item,) = (item for item in suite if item.id == caught.id)
     assert check(Planted(declaring(planted, **{field: True})), item)[0].outcome == "passed"
+
+
+@pytest.mark.parametrize("planted", activations.NON_FINITE + fp8.NON_FINITE, ids=lambda f: f.name)
+def test_special_catches_what_an_epilogue_or_fp8_does_to_them(planted):
+    caught = first_catch(planted, cheapest_first("special"))
+    assert caught and caught.check == "exact" and " with " in caught.reason
 
 
 def test_declared_flushing_also_holds_for_tiny_random_data():

@@ -7,9 +7,10 @@ import dataclasses
 import itertools
 import random
 from collections.abc import Iterator
+from typing import Any
 
 from nvlibs_test.core.case_data import NonFinite, SpecialData
-from nvlibs_test.core.element_types import FLOAT
+from nvlibs_test.core.element_types import E4M3, E5M2, FLOAT, HALF, DType
 from nvlibs_test.core.item import Item
 from nvlibs_test.core.problem import Problem
 from nvlibs_test.core.tensor import Layout, Tensor
@@ -54,6 +55,26 @@ _WIDTHS = {"tails": (3, 5, 7, 9, 11, 17, 19), "whole_vectors": (16, 16, 32)}
 _SIDES = {1: (21, 30, 37), 2: (7, 9, 10, 13), 3: (4, 5, 6)}
 _LAYOUTS: tuple[Layout, ...] = ("NCHW", "NHWC")
 _MODES: tuple[PoolMode, ...] = ("max", "avg_include_pad", "avg_exclude_pad")
+_FUNCTIONS: dict[str, dict[str, Any]] = {
+    "none": {},
+    "relu": {"activation": "RELU"},
+    "leaky_relu": {"activation": "LEAKY_RELU"},
+    "sigmoid": {"activation": "SIGMOID"},
+    "tanh": {"activation": "TANH"},
+    "gelu": {"activation": "GELU"},
+    "gelu_tanh": {"activation": "GELU", "gelu_tanh": True},
+    "silu": {"activation": "SILU"},
+    "hard_swish": {"activation": "HARD_SWISH"},
+}
+_UNCLAMPED = tuple(_FUNCTIONS)[2:]
+# The type of both operands, and that of the result.
+_FP8_TYPES: dict[str, tuple[DType, DType]] = {
+    "e4m3": (E4M3, E4M3),
+    "e5m2": (E5M2, E5M2),
+    "e5m2_to_e4m3": (E5M2, E4M3),
+    "e4m3_to_half": (E4M3, HALF),
+    "e5m2_to_float": (E5M2, FLOAT),
+}
 
 
 def non_finite(request: Request) -> Iterator[Case]:
@@ -127,6 +148,55 @@ def clamped(request: Request) -> Iterator[Case]:
     epilogues = ("bias_relu", "relu", "bias_relu6")
     for row in _rows(layer=_COMMONEST, epilogue=epilogues, type=TYPES[:3], layout=PACKED):
         yield _case("clamped", row, _draw(row, request.rng, "INFINITIES_AND_NAN"))
+
+
+def activated(request: Request) -> Iterator[Case]:
+    """NaN and infinities ahead of each activation that is not a clamp."""
+    rows = [
+        *_rows(function=_UNCLAMPED, layer=("3x3", "depthwise3x3"), layout=PACKED),
+        *_rows(function=_UNCLAMPED, layer=("1x1",), type=TYPES[1:3]),
+    ]
+    for row in rows:
+        conv = _draw_conv(row, request.rng).with_special("INFINITIES_AND_NAN")
+        problem = FusedConvProblem.build(conv, bias=True, **_FUNCTIONS[row["function"]])
+        yield _case("activated", row, problem)
+
+
+def residuals(request: Request) -> Iterator[Case]:
+    """NaN and infinities beside a residual, and in one that is the input."""
+    shared = {"source": ("separate", "input"), "layout": PACKED}
+    rows = [
+        *_rows(function=("none",), **shared, type=TYPES[:3]),
+        *_rows(function=("relu", "sigmoid", "silu"), **shared, order=("first", "last")),
+    ]
+    for row in rows:
+        conv = _draw_shape_keeping(row, request.rng).with_special("INFINITIES_AND_NAN")
+        problem = FusedConvProblem.build(
+            conv,
+            residual=conv.y,
+            residual_is_input=row["source"] == "input",
+            residual_last=row.get("order") == "last",
+            **_FUNCTIONS[row["function"]],
+        )
+        yield _case("residuals", row, problem)
+
+
+def fp8(request: Request) -> Iterator[Case]:
+    """NaN and infinities in 8-bit floats. E4M3 has no infinity, and gets only NaN."""
+    rows = [
+        *_rows(fp8=tuple(_FP8_TYPES), layer=("3x3",), layout=("nhwc",), width=tuple(_WIDTHS)),
+        *_rows(fp8=tuple(_FP8_TYPES), layer=("1x1",), function=("relu", "silu")),
+    ]
+    for row in rows:
+        wide, (operand, result) = _draw_conv(row, request.rng), _FP8_TYPES[row["fp8"]]
+        x, w = (dataclasses.replace(tensor, dtype=operand) for tensor in (wide.x, wide.w))
+        conv = ConvProblem.build(x, w, y_dtype=result, pad=wide.pad_before)
+        conv = conv.with_special("INFINITIES_AND_NAN")
+        if "function" in row:
+            fused = FusedConvProblem.build(conv, bias=True, **_FUNCTIONS[row["function"]])
+            yield _case("fp8", row, fused)
+        else:
+            yield _case("fp8", row, conv)
 
 
 def subnormals(request: Request) -> Iterator[Case]:
@@ -211,13 +281,23 @@ def _draw_conv(row: Levels, rng: random.Random) -> ConvProblem:
     return traits.build(row, counts, axes, "EXPLICIT", rng)
 
 
+def _draw_shape_keeping(row: Levels, rng: random.Random) -> ConvProblem:
+    """A 3x3 layer whose input can be added to its output."""
+    axes = [Axis(rng.choice(_SIDES[2]), 3, 1, 1, 1, 1) for _ in range(2)]
+    width = rng.choice(_WIDTHS["tails"])
+    return traits.build(row, traits.Counts(2, 1, width, width), axes, "EXPLICIT", rng)
+
+
 def _without_output(mode: PoolMode, rank: int, layout: Layout = "NCHW") -> PoolProblem:
     x = Tensor.build((2, 5, *[6] * (rank - 1), 1), FLOAT, layout)
     return PoolProblem.build(x, [2] * rank, mode=mode, stride=[2] * rank, may_be_empty=True)
 
 
 _STANDARD = (non_finite, zero_slices, empty)
-_BY_POLICY = (spreading, clamped, subnormals, overflow, empty_batches, empty_outputs)
+_BY_POLICY = (
+    *(spreading, clamped, activated, residuals, fp8),
+    *(subnormals, overflow, empty_batches, empty_outputs),
+)
 
 FAMILY = Family(
     "special",
