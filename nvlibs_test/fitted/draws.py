@@ -10,6 +10,7 @@ from nvlibs_test.fitted.fitting import Fitter
 from nvlibs_test.fitted.layer import Layer
 from nvlibs_test.fitted.offsets import with_offsets
 from nvlibs_test.fitted.suite import require_variants
+from nvlibs_test.ops.bias_gradient.problem import BiasGradientProblem
 from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.ops.conv.search import SEARCH
 
@@ -30,3 +31,9 @@ def draw(fitter: Fitter, operations: Collection[str], rng: Random) -> Item:
             problem = layer.problem(direction)
             moved = with_offsets(problem, {name: getattr(conv, name).offset for name in "xwy"})
             return dataclasses.replace(item, problem=moved if fitter.takes(moved) else problem)
+
+
+def draw_bias_gradient(fitter: Fitter, rng: Random) -> Item:
+    """That of a convolution which the back end takes."""
+    item = draw(fitter, ["conv"], rng)
+    return dataclasses.replace(item, problem=BiasGradientProblem.build(item.problem.tensors["y"]))

@@ -8,6 +8,7 @@ from nvlibs_test.cases.generation import comment
 from nvlibs_test.cases.writer import case_text
 from nvlibs_test.core.errors import BadInput
 from nvlibs_test.core.item import Item
+from nvlibs_test.fitted.bias_gradients import bias_gradient_items
 from nvlibs_test.fitted.fitting import Fitter, Variant
 from nvlibs_test.fitted.layer import Layer
 from nvlibs_test.fitted.offsets import offset_items
@@ -51,6 +52,8 @@ def suite_text(fitter: Fitter) -> str:
         add(assorted, [number])
     if texts := list(dict.fromkeys(map(case_text, _with_offsets(fitter, variants)))):
         sections.append(comment("offsets: Tensors at the least alignment.") + "".join(texts))
+    if texts := list(map(case_text, bias_gradient_items(fitter, variants))):
+        sections.append(comment("bias_gradients: Sums of the output gradient.") + "".join(texts))
     if not written:
         raise BadInput(f"every case that fits has over {_MAX_MULTIPLY_ADDS:,} multiply-adds")
     return "\n".join(sections)

@@ -49,9 +49,12 @@ def _draw_for_back_end(
 ) -> Iterator[Item]:
     """A task for the worker. Where a declaration limits the operation, it draws inside that."""
     item = draw(seed, number, operations)
-    if engine.backend.accepts and item.problem.operation in DECLARED_OPERATIONS:
+    if engine.backend.accepts:
         fitter, rng = fitter_of(engine), Random(f"fitted {seed}/{number}")
-        item = _small_draw(functools.partial(draws.draw, fitter, operations), rng, number)
+        if item.problem.operation in DECLARED_OPERATIONS:
+            item = _small_draw(functools.partial(draws.draw, fitter, operations), rng, number)
+        elif item.problem.operation == "bias_gradient" and not fitter.takes(item.problem):
+            item = _small_draw(functools.partial(draws.draw_bias_gradient, fitter), rng, number)
     yield item
 
 

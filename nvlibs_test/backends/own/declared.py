@@ -1,6 +1,7 @@
 """The back end for a function that has `@nvlibs_test.kernel`."""
 
 import dataclasses
+import functools
 import importlib
 from typing import Any
 
@@ -8,6 +9,7 @@ from nvlibs_test.backends.lowering.dialect import Dialect
 from nvlibs_test.backends.lowering.lower import Lowered, lower
 from nvlibs_test.backends.lowering.store import store
 from nvlibs_test.backends.own.arrays import PlainArrays, TorchTensors
+from nvlibs_test.backends.own.bias_gradient import layers_ending_in
 from nvlibs_test.backends.own.call_function import is_unwritten
 from nvlibs_test.backends.own.decorator import Declaration
 from nvlibs_test.core.arrays import Array, aligned_zeros
@@ -16,6 +18,8 @@ from nvlibs_test.core.emulation import zeros
 from nvlibs_test.core.problem import Problem
 from nvlibs_test.core.tensor import Tensor, shape_text
 from nvlibs_test.ops.accepts import Accepts
+from nvlibs_test.ops.bias_gradient.call import BiasGradientCall
+from nvlibs_test.ops.bias_gradient.problem import BiasGradientProblem
 from nvlibs_test.ops.conv.call import ConvCall
 from nvlibs_test.ops.conv.problem import ConvProblem
 from nvlibs_test.ops.fused_conv.call import FusedConvCall
@@ -33,6 +37,9 @@ class DeclaredBackend(Backend):
         self._declared, self._signature = declaration, declaration.signature
         self.accepts = declaration.accepts
         self.alignment, self.reads_past_end = declaration.alignment, declaration.reads_past_end
+        uses_autograd = "bwd_filter" in self.accepts.directions and not declaration.gradients
+        if uses_autograd and "bias" in self._signature.names:
+            self.operations = (*self.operations, BiasGradientProblem.operation)
         self._arrays: PlainArrays
         if declaration.arrays == "torch":
             device = declaration.device
@@ -53,7 +60,12 @@ class DeclaredBackend(Backend):
         """The declaration applies to the problem as the function would get it."""
         if reason := misaligned(problem, self.alignment):
             return reason
-        if problem.extensions or not isinstance(problem, ConvProblem | FusedConvProblem):
+        if problem.extensions:
+            return self.accepts.why_not(problem)
+        if isinstance(problem, BiasGradientProblem) and problem.operation in self.operations:
+            layer = self._layer_for(problem)
+            return self.accepts.why_not(layer) if layer else "no layer has its output"
+        if not isinstance(problem, ConvProblem | FusedConvProblem):
             return self.accepts.why_not(problem)
         if isinstance(problem, FusedConvProblem) and problem.scaling != (1, 0):
             return "it has alpha or beta ahead of a bias or an activation"
@@ -66,8 +78,22 @@ class DeclaredBackend(Backend):
         return [self._lower(problem).label(Algorithm("default", self._declared.numerics))]
 
     def prepare(self, problem: Problem, algorithm: Algorithm) -> Kernel:
-        run = self._forward if problem.direction == "fwd" else self._gradient
+        run: Kernel
+        if isinstance(problem, BiasGradientProblem):
+            layer = self._layer_for(problem)
+            assert layer is not None  # Otherwise the problem is outside the declaration.
+            run = functools.partial(self._bias_gradient, layer)
+        else:
+            run = self._forward if problem.direction == "fwd" else self._gradient
         return self._lower(problem).wrap(run, self._xp)
+
+    def _layer_for(self, problem: BiasGradientProblem) -> ConvProblem | None:
+        """The simplest that the function takes, or failing that, the simplest of all."""
+        simplest = next(layers_ending_in(problem, self.accepts), None)
+        if simplest is None or self.accepts.wrong_tensors(simplest):
+            return simplest
+        layers = layers_ending_in(problem, self.accepts)
+        return next((layer for layer in layers if not self.accepts.why_not(layer)), simplest)
 
     def _lower(self, problem: Problem) -> Lowered:
         names = self._signature.names
@@ -100,13 +126,13 @@ class DeclaredBackend(Backend):
         would hide a kernel that adds it in.
         """
         p, index = call.problem, _GRADIENTS[call.direction]
-        ones = zeros(self._xp, p.result)
-        store(ones, self._xp.ones(ones.shape, "float32"))
-        call = dataclasses.replace(call, **{p.result_name: ones})
+        call = dataclasses.replace(call, **{p.result_name: self._ones(p.result)})
         try:
             x, w, dy = map(self._arrays.lend, (call.x, call.w, call.y))
             if not self._declared.gradients:
-                return self._checked(self._through_autograd(p, x, w, dy), p.result)
+                keywords = self._keywords(p, None, zeros(self._xp, p.y))
+                gradient = self._through_autograd(p, (x, w), keywords, (x, w)[index], dy)
+                return self._checked(gradient, p.result)
             both = self._declared.gradients(x, w, dy, **self._signature.geometry(p))
             if not (isinstance(both, tuple | list) and len(both) == 2):
                 raise KernelError("the gradients function must return two arrays: dx and dw")
@@ -114,10 +140,33 @@ class DeclaredBackend(Backend):
         finally:
             self._arrays.take_back()
 
-    def _through_autograd(self, p: ConvProblem, x: Any, w: Any, dy: Any) -> Any:
-        wanted = (x, w)[_GRADIENTS[p.direction]].requires_grad_()
-        keywords = self._keywords(p, None, zeros(self._xp, p.y))
-        returned = self._declared.function(x, w, **keywords)
+    def _bias_gradient(self, p: ConvProblem, call: BiasGradientCall) -> Array:
+        """The gradient depends on none of x, w and the bias, which all hold ones."""
+        lend, db = self._arrays.lend, call.problem.db
+        try:
+            operands = lend(self._ones(p.x)), lend(self._ones(p.w))
+            keywords = self._keywords(p, self._ones(db), zeros(self._xp, p.y))
+            gradient = self._through_autograd(p, operands, keywords, keywords["bias"], lend(call.y))
+            return self._checked(gradient.reshape(db.shape), db)
+        finally:
+            self._arrays.take_back()
+
+    def _ones(self, tensor: Tensor) -> Array:
+        ones = zeros(self._xp, tensor)
+        store(ones, self._xp.ones(ones.shape, "float32"))
+        return ones
+
+    def _through_autograd(
+        self,
+        p: ConvProblem,
+        operands: tuple[Any, Any],
+        keywords: dict[str, Any],
+        wanted: Any,
+        dy: Any,
+    ) -> Any:
+        """The gradient of `wanted`, which is one of the function's arguments."""
+        wanted.requires_grad_()
+        returned = self._declared.function(*operands, **keywords)
         y: Any = keywords.get("out", returned)
         self._checked(y, p.y)
         if not y.requires_grad:

@@ -1,6 +1,7 @@
 """`@nvlibs_test.kernel`: what a function declares, and what it is then given."""
 
 import functools
+import random
 
 import ml_dtypes
 import numpy as np
@@ -8,7 +9,13 @@ import pytest
 
 import nvlibs_test
 from nvlibs_test import Accepts, Backend, BadInput, Numerics, kernel
+from nvlibs_test.backends.own.declared import DeclaredBackend
+from nvlibs_test.backends.own.decorator import declaration_of
 from nvlibs_test.backends.registry import start_backend
+from nvlibs_test.cases.writer import case_text
+from nvlibs_test.fitted.bias_gradients import bias_gradient_items
+from nvlibs_test.fitted.draws import draw_bias_gradient
+from nvlibs_test.fitted.fitting import Fitter
 from tests.support.own_kernels import broad, correlate, layer, narrow
 
 check = functools.partial(nvlibs_test.check, in_process=True)
@@ -280,3 +287,49 @@ def test_on_a_device_torch_gets_a_copy_of_the_guards_too(monkeypatch):
     case = layer(dtype="BFLOAT16")
     assert check(declare(conv), case + layer(dtype="BFLOAT16", geometry="mode: CONVOLUTION"))
     assert check(declare(functools.partial(conv, overrun=1)), case).rows[0].check == "stray_write"
+
+
+def with_bias_gradient(summed, **declared):
+    """A torch kernel whose bias gradient is `summed(dy)`."""
+    import torch
+
+    class AddBias(torch.autograd.Function):
+        forward = staticmethod(lambda context, y, bias: y + bias[:, None, None])
+        backward = staticmethod(lambda context, dy: (dy, summed(dy)))
+
+    def conv(x, w, bias, padding):
+        assert declared.get("where") is None or (x.shape[1] % 8, w.shape[2]) == (0, 3)
+        return AddBias.apply(torch.nn.functional.conv2d(x, w, padding=padding), bias)
+
+    return kernel(arrays="torch", gradients=True, **declared)(conv)
+
+
+@pytest.mark.needs("torch")
+@pytest.mark.parametrize("where", [None, lambda p: (p.x.shape[1] % 8, p.w.shape[2]) == (0, 3)])
+def test_autograd_gives_the_bias_gradient_on_a_layer_that_the_function_takes(where):
+    bias = "all_algos: CONVOLUTION_BWD_BIAS"
+    cases = layer(more=bias) + layer(more=f"{bias} one_minus_alpha: 0.5 beta: 2")
+    right = with_bias_gradient(lambda dy: dy.sum((0, 2, 3)), where=where)
+    wrong = with_bias_gradient(lambda dy: dy[0].sum((1, 2)), where=where)
+    rows = check(right, cases + layer(more=bias, dtype="HALF")).rows
+    assert [row.outcome for row in rows] == ["passed", "passed", "unsupported"]
+    assert rows[2].outside and "its type is float16" in rows[2].reason
+    assert [row.outcome for row in check(wrong, cases).rows] == ["failed", "failed"]
+
+
+@pytest.mark.needs("torch")
+def test_fitted_and_fuzz_have_bias_gradients_only_for_a_function_with_a_bias():
+    def fitter_for(function):
+        backend = DeclaredBackend(declaration_of(function))
+        return Fitter(backend.accepts, lambda problem: not backend.outside(problem))
+
+    tail_lost = with_bias_gradient(
+        lambda dy: dy[..., : 8 if dy.shape[3] == 9 else None].sum((0, 2, 3))
+    )
+    fitter = fitter_for(tail_lost)
+    text = "".join(map(case_text, bias_gradient_items(fitter, fitter.variants())))
+    outcomes = [row.outcome for row in check(tail_lost, text).rows]
+    assert (outcomes.count("failed"), set(outcomes)) == (1, {"passed", "failed"})
+    assert fitter.takes(draw_bias_gradient(fitter, random.Random(0)).problem)
+    plain = fitter_for(kernel(arrays="torch", gradients=True)(narrow))
+    assert not list(bias_gradient_items(plain, plain.variants()))
