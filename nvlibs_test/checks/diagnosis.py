@@ -65,7 +65,8 @@ def narrow_accumulator(one: Pass, expected: ExpectedResult, result: Array) -> st
     terms = one.problem.multiply_adds / result.size
     if terms <= 1 or not residual.bias < _MAX_BIAS_OF_NOISE:
         return None
-    for narrow in (HALF, BFLOAT16):
+    # Every bfloat16 of moderate size is a half too, so that result cannot show a sum in half.
+    for narrow in (BFLOAT16,) if dtype == BFLOAT16 else (HALF, BFLOAT16):
         allowed = _MAX_ACCUMULATOR_ERROR * FORMATS[narrow].unit * terms**0.5
         if residual.relative_error <= allowed and _holds(narrow, result):
             return f"the errors are those of a 16-bit accumulator: the sum is kept in {narrow}"

@@ -14,6 +14,7 @@ from nvlibs_test.checks.arena import ArenaBuffers, fits_an_arena
 from nvlibs_test.checks.call_buffers import CallBuffers
 from nvlibs_test.checks.device_proof import prove_data, prove_reference, proven_arena_kernels
 from nvlibs_test.checks.errors import explain_error, own_code
+from nvlibs_test.checks.float_modes import FloatModes
 from nvlibs_test.checks.judgement import Judgement
 from nvlibs_test.checks.memory import HOST, Memory, keep_freed_memory, memory_for
 from nvlibs_test.checks.pages import Placement, Side
@@ -53,7 +54,9 @@ class CheckEngine:
     ) -> None:
         keep_freed_memory()
         self.settings, self.watch = settings, watch
-        self.backend = backend or backend_for(settings)
+        self._modes = FloatModes()
+        with self._modes.setting_up():
+            self.backend = backend or backend_for(settings)
         self._proven: set[str] = set()  # Operations whose reference may judge on the device.
         with explained(settings.backend):
             self.memory = memory_for(self.backend, settings.cuda_device)
@@ -74,7 +77,7 @@ class CheckEngine:
 
     def algorithms(self, item: Item) -> list[Algorithm]:
         """The algorithms that get a row, refused or not. Raises Unsupported for a whole item."""
-        with self.watch(NO_ALGORITHM, SETUP_SECONDS):
+        with self.watch(NO_ALGORITHM, SETUP_SECONDS), self._modes.setting_up():
             algorithms = offered(self.backend, item, self._budget, self.settings.algos)
         return selected(self.backend, item, algorithms, self.settings.algos)
 
@@ -189,7 +192,7 @@ class CheckEngine:
         for judgement in group:
             algorithm = judgement.algorithm
             try:
-                with self.watch(algorithm.name, SETUP_SECONDS):
+                with self.watch(algorithm.name, SETUP_SECONDS), self._modes.setting_up():
                     kernel = self.backend.prepare(shared.problem, algorithm)
                 if buffers is None:
                     start = time.perf_counter()
@@ -222,18 +225,18 @@ class CheckEngine:
             and one.name != "exact"
             and one.problem.multiply_adds <= _MAX_TWICE_RUN
         )
-        first_bits = None
+        first_bits, modes = None, self._modes
         for _ in range(max(calls, 2 if must_repeat_bits else 1)):
             with own_code():
                 call = buffers.new_call(algorithm.workspace_bytes)
             start = time.perf_counter()
             # On special values, a NumPy kernel's warnings of NaN or overflow are no fault.
             quiet = np.errstate(all="ignore") if one.special else contextlib.nullcontext()
-            with self.watch(algorithm.name, timeout), buffers.watched(), quiet:
+            with self.watch(algorithm.name, timeout), buffers.watched(), quiet, modes.calling():
                 kernel(call)
                 self.memory.synchronize()
             del call  # Dropping the call frees its workspace before the next one is allocated.
-            judgement.trespass = judgement.trespass or buffers.trespass()
+            judgement.trespass = judgement.trespass or buffers.trespass() or modes.leak
             returned, reference_before = time.perf_counter(), expected.reference_seconds
             try:
                 with own_code():

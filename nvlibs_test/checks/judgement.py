@@ -37,7 +37,8 @@ class Judgement:
         self.gross_error: CheckFailed | None = None
         # The failure of two runs that had to agree and did not.
         self.irreproducible: CheckFailed | None = None
-        # The first access to a closed page. It fails the row only if nothing else does.
+        # The first access to a closed page, or change to the floating-point modes. It fails the row
+        # only if nothing else does.
         self.trespass: CheckFailed | None = None
         self.seconds = dict.fromkeys(("data", "kernel", "reference", "comparison"), 0.0)
         self._cause: str | None = None

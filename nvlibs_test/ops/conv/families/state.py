@@ -124,7 +124,7 @@ def twins(request: Request) -> Iterator[Case]:
         problem, twin = (_problem(**own, direction=d) for d in (direction, before))
         yield Case(Item(problem, label=f"twins.after_{before}", twin=twin), all_directions=False)
     for name, (both, other) in _EPILOGUES.items():
-        conv = _problem(**usual_window(2), **next(counts))
+        conv = _problem(**{**usual_window(2), **next(counts)})
         problem, twin = _fused(conv, **both), _fused(conv, **{**both, **other})
         yield Case(Item(problem, label=f"twins.{name}", twin=twin), all_directions=False)
 
