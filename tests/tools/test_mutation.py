@@ -11,6 +11,13 @@ from tools.mutation.mutants import Mutant, compile_first
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 
+HITS = (
+    "near_pointwise.2d.hit",
+    "near_3x3.2d.hit",
+    "near_depthwise.2d.hit",
+    "near_depthwise.2d.stride_w",
+)
+
 
 def mutant(old, new):
     (line,) = (number for number, text in enumerate(SOURCE, 1) if old in text)
@@ -19,7 +26,7 @@ def mutant(old, new):
 
 @pytest.fixture(scope="module")
 def hits():
-    return [item for item in float_items("standard") if ".2d.hit." in item.label]
+    return [item for item in float_items("standard") if item.label.startswith(HITS)]
 
 
 def test_the_kernel_passes_the_hits_and_they_reach_all_of_it(hits, tmp_path):
@@ -27,16 +34,16 @@ def test_the_kernel_passes_the_hits_and_they_reach_all_of_it(hits, tmp_path):
 
 
 def test_wrong_values_a_crash_and_a_hang_are_each_blamed_on_their_own_mutant(hits, tmp_path):
-    wrong = mutant("even += odd;", "even -= odd;")
-    crashes = mutant("long count = p->channels / LANES;", "long count = 1L << 40;")
-    hangs = mutant("first < pixels; first += TILE", "first < pixels; first += 0")
-    harmless = mutant("if (++oh == p->h.outputs)", "if (++oh >= p->h.outputs)")
-    same_code, invalid = mutant("ow = 0;\n", "ow = (1-1);\n"), mutant("n++;\n", "n+;\n")
+    wrong = mutant("l1 += a[row_step] * left;", "l1 -= a[row_step] * left;")
+    crashes = mutant("Vec *t = (Vec *)tile;", "Vec *t = (Vec *)8;")
+    hangs = mutant("g < p->groups; g += LANES", "g < p->groups; g += 0")
+    harmless = mutant("if (held == DEPTH)", "if (held >= DEPTH)")
+    same_code, invalid = mutant("long held = 0;", "long held = 1-1;"), mutant("o += 4;", "o +;")
     paths, passed_over = compile_first(
         [wrong, same_code, crashes, invalid, hangs, harmless], 9, tmp_path
     )
     assert passed_over == {"compile to the kernel's own code": 1, "do not compile": 1}
-    assert function_bodies()[wrong.line] == "vector_sum"
+    assert function_bodies()[wrong.line] == "tile_product"
     catches = first_catches({m.name: path for m, path in paths.items()}, hits, lambda *_: True)
     checks = {name: catch.check for name, catch in catches.items()}
     assert checks == {wrong.name: "rounding", crashes.name: "crash", hangs.name: "timeout"}

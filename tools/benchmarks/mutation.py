@@ -1,6 +1,6 @@
 """The share of mechanical mutants of a C kernel that a suite catches.
 
-python -m tools.benchmarks.mutation [--half=tuning] [--count=N] [--suite=NAME_OR_FILE] [--verbose]
+python -m tools.benchmarks.mutation [--share=tuning] [--count=N] [--suite=NAME_OR_FILE] [--verbose]
 """
 
 import argparse
@@ -12,26 +12,21 @@ from pathlib import Path
 from tools.faults.planting import cheapest_first
 from tools.mutation.catching import first_catches, functions_reached
 from tools.mutation.kernel import function_bodies, takes
-from tools.mutation.mutants import HALVES, all_mutants, compile_first, judged_equivalent
-
-
-def is_near_miss(item):
-    return item.label.startswith("near_")
+from tools.mutation.mutants import SHARES, all_mutants, compile_first, judged_equivalent
 
 
 def float_items(suite):
-    """The near misses come last, so that a catch by one of them shows that no other item has it.
-
-    The kernel has no state and no threads, so twins and repeats are left off.
-    """
+    """The kernel has no state and no threads, so twins and repeats are left off."""
     taken = (item for item in cheapest_first(suite) if takes(item.problem))
-    return sorted((dataclasses.replace(i, twin=None, repeat=None) for i in taken), key=is_near_miss)
+    return [dataclasses.replace(item, twin=None, repeat=None) for item in taken]
 
 
-def measure(half, count, items, folder):
+def measure(share, count, items, folder):
     """Each mutant's catch or None, and the counts of those that were not run."""
     reached, bodies = functions_reached(items, folder), function_bodies()
-    paths, passed_over = compile_first([m for m in all_mutants() if m.half == half], count, folder)
+    paths, passed_over = compile_first(
+        [m for m in all_mutants() if m.share == share], count, folder
+    )
     functions = {mutant.name: bodies[mutant.line] for mutant in paths}
     catches = first_catches(
         {mutant.name: path for mutant, path in paths.items()},
@@ -51,7 +46,6 @@ def report(results, passed_over, items, verbose):
     )
     print(f"{len(results)} mutants run; {len(results) - real} survivors are judged equivalent")
     print(f"caught {len(caught)} of the other {real} ({len(caught) / max(1, real):.1%})")
-    print(f"only by near misses: {sum(is_near_miss(items[c.item]) for c in caught.values())}")
     checks = Counter(catch.check for catch in caught.values())
     print("by check:", ", ".join(f"{count} {check}" for check, count in checks.most_common()))
     for mutant, catch in caught.items():
@@ -64,14 +58,14 @@ def report(results, passed_over, items, verbose):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--half", choices=HALVES, default="held_out")
-    parser.add_argument("--count", type=int, default=200, help="how many mutants to run")
+    parser.add_argument("--share", choices=SHARES, default="held_out")
+    parser.add_argument("--count", type=int, help="how many mutants to run; by default all")
     parser.add_argument("--suite", default="standard", help="a shipped suite or a .textproto file")
     parser.add_argument("--verbose", action="store_true", help="also list those that are caught")
     arguments = parser.parse_args()
     items = float_items(arguments.suite)
     with tempfile.TemporaryDirectory() as folder:
-        results, passed_over = measure(arguments.half, arguments.count, items, Path(folder))
+        results, passed_over = measure(arguments.share, arguments.count, items, Path(folder))
     report(results, passed_over, items, arguments.verbose)
 
 

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from nvlibs_test import Algorithm, Backend
 from nvlibs_test.core.element_types import FLOAT
+from nvlibs_test.core.problem import EMPTY
+from nvlibs_test.ops.conv.problem import FILTER_STRIDES
 
 SOURCE = Path(__file__).with_name("conv.c").read_text().splitlines(keepends=True)
 _FUNCTION_START = re.compile(r"(?:static \w+|void) (\w+)\(.*\{$")
@@ -77,7 +79,8 @@ def _description(p):
 class Kernels(Backend):
     """Each library is an algorithm. `names` holds those that are to run."""
 
-    alignment = FLOAT.itemsize  # The kernel itself asks whether it may use aligned vectors.
+    alignment = FLOAT.itemsize
+    extensions = (EMPTY, FILTER_STRIDES)
 
     def __init__(self, paths):
         self.libraries = {name: ctypes.CDLL(str(path)) for name, path in paths.items()}

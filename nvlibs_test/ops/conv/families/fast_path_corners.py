@@ -36,8 +36,10 @@ _ORDERS = {
     2: ("ncwh", "nwhc", "nhcw", "cnhw", "chwn", "hwnc"),
     3: ("ndchw", "nchdw", "nchwd", "nhwdc"),
 }
-# Whole windows lie in these pads, at some distance from the image.
-_FAR_PADS: Changes = {"far_pads": {"before": 5, "after": 5}}
+# These also have only x, and only y, in each order. `_with_equal_sizes` does so for 2-D pointwise.
+_ALSO_ONE_TENSOR = ("3x3.2d", "depthwise.2d", "pointwise.3d")
+_FAR_PADS = {"before": 5, "after": 5}  # Whole windows lie in these, well away from the image.
+_IDLE_TAPS = {"size": 2, "taps": 7, "dilation": 1, "before": 3, "after": 3}  # Some meet no input.
 # Two inputs and two outputs, of which the second reads the trailing pad.
 _STRIDED: Changes = {"same_size_stride": {"size": 2, "stride": 2, "after": 1}}
 # Axes with one output, which a kernel may drop although they have more than one input.
@@ -58,6 +60,12 @@ def path_blocks(request: Request) -> Iterator[Case]:
         yield Case(Item(layer.problem(), label=f"path_blocks.{name}"))
 
 
+def path_padding(request: Request) -> Iterator[Case]:
+    """A fast path's layer with windows, or taps, that lie wholly in the padding."""
+    for name, layer in _far_into_the_padding():
+        yield Case(Item(layer.problem(), label=f"path_padding.{name}"))
+
+
 def path_orders(request: Request) -> Iterator[Case]:
     """A fast path's layer whose input, output or both have their axes in an unusual order."""
     return _small_cases("path_orders", itertools.chain(_in_other_orders(), _with_equal_sizes()))
@@ -70,7 +78,9 @@ def path_everywhere(request: Request) -> Iterator[Case]:
 
 def path_thin(request: Request) -> Iterator[Case]:
     """A fast path's layer with an axis of one or two elements, or of one output."""
-    yield from _small_cases("path_thin", itertools.chain(_thin_with_a_gap(), _with_one_output()))
+    yield from _small_cases(
+        "path_thin", itertools.chain(_thin_with_a_gap(), _with_zero_strides(), _with_one_output())
+    )
     long_sum = Axis(64, 3, 1, 1, 1, 1)
     for term, depth in _ONE_OUTPUT.items():
         layer = Layer((depth, long_sum, long_sum), "NCHW", channels=1, filters=2, beta=0.5)
@@ -112,10 +122,8 @@ def _past_a_block() -> Named:
 
 def _in_other_orders() -> Named:
     for rank, orders in _ORDERS.items():
-        layers = list(_usual_layers(rank))
-        for order, (path, base) in itertools.product(orders, layers if rank == 2 else layers[:1]):
-            # `_with_equal_sizes` has the single tensors of that path.
-            for tensors in ("xy",) if path == "pointwise.2d" else ("x", "y", "xy"):
+        for order, (path, base) in itertools.product(orders, _usual_layers(rank)):
+            for tensors in ("x", "y", "xy") if path in _ALSO_ONE_TENSOR else ("xy",):
                 yield f"{path}.{tensors}_{order}", base.changed(order=(tensors, order))
 
 
@@ -136,9 +144,16 @@ def _on_every_axis() -> Named:
         yield from _everywhere(path, base, {**ONE_TAP_TERMS, **ONE_TAP_SAME_SIZE, **_STRIDED})
         crop = {"crop_in_place": ONE_TAP_TERMS["trail_crop"]}
         yield from _everywhere(path, base.changed(y_spaced_as_x=True), crop)
+
+
+def _far_into_the_padding() -> Named:
+    """A range that is clipped to the image then ends before it starts."""
+    for rank in (2, 3):
         for path, base in (*_usual_layers(rank), (f"vectors.{rank}d", vectors(rank))):
             narrow = base.changed(batch=1, filters=min(base.filters, VECTOR // 2))
-            yield from _everywhere(path, narrow, _FAR_PADS)
+            yield from _everywhere(path, narrow, {"far_pads": _FAR_PADS})
+            if base.axes[0].taps > 1:
+                yield from _everywhere(path, narrow, {"idle_taps": _IDLE_TAPS})
 
 
 def _everywhere(path: str, base: Layer, terms: Changes) -> Named:
@@ -175,6 +190,15 @@ def _thin_with_a_gap() -> Named:
                 yield name, layer.changed(gap=(tensor, gapped, 1))
 
 
+def _with_zero_strides() -> Named:
+    """Frameworks give an axis of one element any stride, and a broadcast one has 0."""
+    for rank, thin in ((2, "h"), (2, "w"), (3, "d"), (3, "hw")):
+        layer = pointwise(rank, "NCHW").with_axes(thin, {"size": 1}).changed(batch=1)
+        for tensors in ("x", "y", "xwy"):
+            name = f"pointwise.{rank}d.{thin}1.{tensors}_zero_strides"
+            yield name, layer.changed(zero_strides=tensors)
+
+
 def _with_one_output() -> Named:
     """Each axis in turn has one output, in a layer that is otherwise one row or one image."""
     row, (rows, columns) = pointwise(1, "NCHW").axes[0], three_taps(2, "NCHW").axes
@@ -189,7 +213,10 @@ def _with_one_output() -> Named:
         yield from layers.items()
 
 
-_PARTS = {part.__name__: part for part in (path_blocks, path_orders, path_everywhere, path_thin)}
+_PARTS = {
+    part.__name__: part
+    for part in (path_blocks, path_padding, path_orders, path_everywhere, path_thin)
+}
 FAMILY = Family(
     "fast_path_corners", Budget(multiply_adds=1 << 24, nbytes=8 << 20), _PARTS, tuple(_PARTS)
 )

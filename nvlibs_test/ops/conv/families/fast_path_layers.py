@@ -65,6 +65,7 @@ class Layer:
     order: tuple[str, str] = ("", "")  # Tensors, and their axes from the outermost inwards.
     gap: tuple[str, str, int] = ("", "", 0)  # Tensors, axes, and what each such stride gains.
     aligned: bool = False  # Whether the other strides of x and y are rounded up to whole vectors.
+    zero_strides: str = ""  # Tensors whose axes of one element have a stride of 0.
     y_spaced_as_x: bool = False  # Whether a smaller y lies in a buffer with x's spatial sizes.
 
     @property
@@ -119,7 +120,8 @@ class Layer:
                 step += -step % VECTOR
             if tensor in gapped_tensors and axis in gapped_axes:
                 step += extra
-            strides[names.index(axis)] = step
+            is_zero = tensor in self.zero_strides and shape[names.index(axis)] == 1
+            strides[names.index(axis)] = 0 if is_zero else step
             step *= buffer_shape[names.index(axis)]
         return layout if tuple(strides) == packed_strides(shape, layout) else tuple(strides)
 
