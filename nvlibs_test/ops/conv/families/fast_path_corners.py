@@ -51,6 +51,14 @@ _ONE_OUTPUT = {
     "trail_crop": Axis(16, 1, 1, 1, 0, -15),
     "only_padding": Axis(1, 1, 2, 1, 1, 0),
 }
+_FAR_TERMS: Changes = {
+    "lead_pad": {"before": 6},
+    "trail_pad": {"after": 6},
+    "trail_crop": {"after": -6},
+    "stride": {"stride": 3},
+    "stride_into_pad": {"stride": 2, "after": 4},
+    "dilation": {"dilation": 5, "after": 5},
+}
 _IDENTITY = Axis(1, 1, 1, 1, 0, 0)
 
 
@@ -74,6 +82,11 @@ def path_orders(request: Request) -> Iterator[Case]:
 def path_everywhere(request: Request) -> Iterator[Case]:
     """A fast path's layer with one term broken on every axis, or in several tensors."""
     return _small_cases("path_everywhere", itertools.chain(_on_every_axis(), _with_shared_gaps()))
+
+
+def path_far(request: Request) -> Iterator[Case]:
+    """A fast path's row with one term broken by several steps, where a near miss takes one."""
+    return _small_cases("path_far", _far_from_the_path())
 
 
 def path_thin(request: Request) -> Iterator[Case]:
@@ -146,6 +159,17 @@ def _on_every_axis() -> Named:
         yield from _everywhere(path, base.changed(y_spaced_as_x=True), crop)
 
 
+def _far_from_the_path() -> Named:
+    layers = {
+        "pointwise.1d": pointwise(1, "NCHW"),
+        "3x3.1d": three_taps(1, "NCHW"),
+        "depthwise.1d.nchw": depthwise(1, "NCHW"),
+        "depthwise.1d.nhwc": depthwise(1, "NHWC"),
+    }
+    for path, base in layers.items():
+        yield from _everywhere(path, base.with_axes("w", {"size": 35}), _FAR_TERMS)
+
+
 def _far_into_the_padding() -> Named:
     """A range that is clipped to the image then ends before it starts."""
     for rank in (2, 3):
@@ -215,7 +239,7 @@ def _with_one_output() -> Named:
 
 _PARTS = {
     part.__name__: part
-    for part in (path_blocks, path_padding, path_orders, path_everywhere, path_thin)
+    for part in (path_blocks, path_padding, path_orders, path_everywhere, path_far, path_thin)
 }
 FAMILY = Family(
     "fast_path_corners", Budget(multiply_adds=1 << 24, nbytes=8 << 20), _PARTS, tuple(_PARTS)
