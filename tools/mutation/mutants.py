@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tools.mutation.kernel import SOURCE, compiled, function_bodies
 
-SHARES = ("tuning", "held_out")
+HALVES = ("tuning", "held_out")
 _RULES = ["universal.rules", "c_like.rules", "c.rules"]  # Those that its command takes for C.
 
 
@@ -23,9 +23,8 @@ class Mutant:
         return hashlib.sha256(f"{self.line} {self.text}".encode()).hexdigest()[:10]
 
     @property
-    def share(self):
-        """Those whose hash is odd and starts with 9 or more are held out, which is 7 in 32."""
-        return "held_out" if int(self.name, 16) % 2 and self.name >= "9" else "tuning"
+    def half(self):
+        return HALVES[int(self.name, 16) % 2]
 
     @property
     def source(self):
@@ -72,4 +71,4 @@ def compile_first(mutants, count, folder):
 def judged_equivalent():
     """The names in `equivalent.txt`."""
     lines = Path(__file__).with_name("equivalent.txt").read_text().splitlines()
-    return {name for line in lines if not line.startswith("#") for name in line.split()}
+    return {line.split()[0] for line in lines if line and not line.startswith("#")}

@@ -55,6 +55,7 @@ _FAR_TERMS: Changes = {
     "lead_pad": {"before": 6},
     "trail_pad": {"after": 6},
     "trail_crop": {"after": -6},
+    "crop_to_vectors": {"before": 1, "after": -2},  # Three taps then leave 32 outputs.
     "stride": {"stride": 3},
     "stride_into_pad": {"stride": 2, "after": 4},
     "dilation": {"dilation": 5, "after": 5},
@@ -76,7 +77,9 @@ def path_padding(request: Request) -> Iterator[Case]:
 
 def path_orders(request: Request) -> Iterator[Case]:
     """A fast path's layer whose input, output or both have their axes in an unusual order."""
-    return _small_cases("path_orders", itertools.chain(_in_other_orders(), _with_equal_sizes()))
+    yield from _small_cases("path_orders", itertools.chain(_in_other_orders(), _with_equal_sizes()))
+    for name, layer in _with_another_innermost_axis():
+        yield Case(Item(layer.problem(), label=f"path_orders.{name}"))
 
 
 def path_everywhere(request: Request) -> Iterator[Case]:
@@ -138,6 +141,17 @@ def _in_other_orders() -> Named:
         for order, (path, base) in itertools.product(orders, _usual_layers(rank)):
             for tensors in ("x", "y", "xy") if path in _ALSO_ONE_TENSOR else ("xy",):
                 yield f"{path}.{tensors}_{order}", base.changed(order=(tensors, order))
+
+
+def _with_another_innermost_axis() -> Named:
+    """A stride of 1 on the wrong axis, with rows and channels enough for a loop over vectors."""
+    base = three_taps(3, "NCHW").with_axes("dh", {"size": 2}).with_axes("w", {"size": 19})
+    base = base.changed(channels=VECTOR // 2, filters=VECTOR // 2)
+    for order in ("cdhwn", "nchwd", "ncdwh"):
+        yield f"wide_3x3.3d.xy_{order}", base.changed(order=("xy", order))
+    # The filter's channels are then only two apart.
+    two_taps = three_taps(1, "NHWC").with_axes("w", {"taps": 2})
+    yield "two_taps.1d.w_ncw", two_taps.changed(other_layout="w")
 
 
 def _with_equal_sizes() -> Named:
