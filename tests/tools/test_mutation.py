@@ -34,16 +34,19 @@ def test_the_kernel_passes_the_hits_and_they_reach_all_of_it(hits, tmp_path):
 
 
 def test_wrong_values_a_crash_and_a_hang_are_each_blamed_on_their_own_mutant(hits, tmp_path):
-    wrong = mutant("l1 += a[row_step] * left;", "l1 -= a[row_step] * left;")
-    crashes = mutant("Vec *t = (Vec *)tile;", "Vec *t = (Vec *)8;")
-    hangs = mutant("g < p->groups; g += LANES", "g < p->groups; g += 0")
-    harmless = mutant("if (held == DEPTH)", "if (held >= DEPTH)")
-    same_code, invalid = mutant("long held = 0;", "long held = 1-1;"), mutant("o += 4;", "o +;")
+    wrong = mutant("l1 += left * a[4 * k + 1];", "l1 -= left * a[4 * k + 1];")
+    crashes = mutant("long next = p->ws[0];", "long next = 1L << 40;")
+    hangs = mutant("m0 < m; m0 += BLOCK_M", "m0 < m; m0 += 0")
+    harmless = mutant("a < b ? a : b", "a <= b ? a : b")
+    same_code, invalid = (
+        mutant("long g = 0;\n", "long g = 1-1;\n"),
+        mutant("line.x += 4;", "line.x +;"),
+    )
     paths, passed_over = compile_first(
         [wrong, same_code, crashes, invalid, hangs, harmless], 9, tmp_path
     )
     assert passed_over == {"compile to the kernel's own code": 1, "do not compile": 1}
-    assert function_bodies()[wrong.line] == "tile_product"
+    assert function_bodies()[wrong.line] == "multiply_tile"
     catches = first_catches({m.name: path for m, path in paths.items()}, hits, lambda *_: True)
     checks = {name: catch.check for name, catch in catches.items()}
     assert checks == {wrong.name: "rounding", crashes.name: "crash", hangs.name: "timeout"}

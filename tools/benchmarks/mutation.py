@@ -1,6 +1,6 @@
 """The share of mechanical mutants of a C kernel that a suite catches.
 
-python -m tools.benchmarks.mutation [--share=tuning] [--count=N] [--suite=NAME_OR_FILE] [--verbose]
+python -m tools.benchmarks.mutation [--half=tuning] [--count=N] [--suite=NAME_OR_FILE] [--verbose]
 """
 
 import argparse
@@ -12,7 +12,7 @@ from pathlib import Path
 from tools.faults.planting import cheapest_first
 from tools.mutation.catching import first_catches, functions_reached
 from tools.mutation.kernel import function_bodies, takes
-from tools.mutation.mutants import SHARES, all_mutants, compile_first, judged_equivalent
+from tools.mutation.mutants import HALVES, all_mutants, compile_first, judged_equivalent
 
 
 def float_items(suite):
@@ -21,12 +21,10 @@ def float_items(suite):
     return [dataclasses.replace(item, twin=None, repeat=None) for item in taken]
 
 
-def measure(share, count, items, folder):
+def measure(half, count, items, folder):
     """Each mutant's catch or None, and the counts of those that were not run."""
     reached, bodies = functions_reached(items, folder), function_bodies()
-    paths, passed_over = compile_first(
-        [m for m in all_mutants() if m.share == share], count, folder
-    )
+    paths, passed_over = compile_first([m for m in all_mutants() if m.half == half], count, folder)
     functions = {mutant.name: bodies[mutant.line] for mutant in paths}
     catches = first_catches(
         {mutant.name: path for mutant, path in paths.items()},
@@ -58,14 +56,14 @@ def report(results, passed_over, items, verbose):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--share", choices=SHARES, default="held_out")
-    parser.add_argument("--count", type=int, help="how many mutants to run; by default all")
+    parser.add_argument("--half", choices=HALVES, default="held_out")
+    parser.add_argument("--count", type=int, default=1000, help="how many mutants to run")
     parser.add_argument("--suite", default="standard", help="a shipped suite or a .textproto file")
     parser.add_argument("--verbose", action="store_true", help="also list those that are caught")
     arguments = parser.parse_args()
     items = float_items(arguments.suite)
     with tempfile.TemporaryDirectory() as folder:
-        results, passed_over = measure(arguments.share, arguments.count, items, Path(folder))
+        results, passed_over = measure(arguments.half, arguments.count, items, Path(folder))
     report(results, passed_over, items, arguments.verbose)
 
 

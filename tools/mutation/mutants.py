@@ -71,4 +71,4 @@ def compile_first(mutants, count, folder):
 def judged_equivalent():
     """The names in `equivalent.txt`."""
     lines = Path(__file__).with_name("equivalent.txt").read_text().splitlines()
-    return {line.split()[0] for line in lines if line and not line.startswith("#")}
+    return {name for line in lines if not line.startswith("#") for name in line.split()}
