@@ -1,6 +1,7 @@
 """Random data that depends on the seed and the shapes alone, never on layout or device."""
 
 import abc
+import functools
 import hashlib
 import math
 from collections.abc import Iterable
@@ -184,9 +185,12 @@ def _random_integers(rng: np.random.Generator | CounterGenerator, count: int, wi
 
 def generator(seed: int, shapes: Iterable[Shape]) -> np.random.Generator:
     key = " ".join(map(str, [seed, *(size for shape in shapes for size in shape)]))
-    # Four words of the hash seed SFC64, NumPy's fastest bit generator.
-    words = np.frombuffer(hashlib.sha256(key.encode()).digest(), "<u4", 4)
-    return np.random.Generator(np.random.SFC64(words))
+    return np.random.Generator(np.random.SFC64(_seed_of(key)))  # NumPy's fastest bit generator.
+
+
+@functools.lru_cache(maxsize=8)  # An item's passes share a key.
+def _seed_of(key: str) -> np.random.SeedSequence:
+    return np.random.SeedSequence(np.frombuffer(hashlib.sha256(key.encode()).digest(), "<u4", 4))
 
 
 def fill(target: Array, distribution: Distribution, rng: np.random.Generator) -> None:

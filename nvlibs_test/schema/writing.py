@@ -5,9 +5,13 @@ from typing import Any
 
 from google.protobuf import text_encoding
 
+_ESCAPED = frozenset("\\\"'")
+
 
 def quoted(text: str) -> str:
     """`text` as a textproto string."""
+    if text.isprintable() and _ESCAPED.isdisjoint(text):  # Nearly every label.
+        return f'"{text}"'
     escaped = (c if c > "\x9f" else text_encoding.CEscape(c.encode(), False) for c in text)
     return f'"{"".join(escaped)}"'
 

@@ -1,9 +1,15 @@
 """Convolution as a product of spectra. Arrays are laid out as in `direct`."""
 
+import functools
 import math
+
+import numpy as np
 
 from nvlibs_test.backends.numpy.direct import Sweep
 from nvlibs_test.core.arrays import Array, Shape, module_of
+
+# An axis this short, such as a filter's, is quicker to transform by a matrix product.
+_MAX_TERMS_BY_MATRIX = 16
 
 
 def transform_size(size: int) -> int:
@@ -60,8 +66,9 @@ class Fft:
         grid = xp.zeros((len(array), *extents, *array.shape[-2:]), array.dtype)
         grid[(slice(None), *places)] = array
         # Each axis is padded only when its turn comes, so that few rows of zeros are transformed.
-        spectrum = xp.fft.rfftn(grid, self._sizes, tuple(range(1, 1 + rank)))
-        return xp.ascontiguousarray(spectrum)
+        for axis in range(rank, 0, -1):
+            grid = _transformed(grid, self._sizes[axis - 1], axis)
+        return xp.ascontiguousarray(grid)
 
     def _inverse(self, spectrum: Array, wanted: tuple[slice, ...]) -> Array:
         """Each axis is cut to what is wanted before the next one is transformed."""
@@ -70,6 +77,23 @@ class Fft:
             inverse = fft.irfft if axis == last else fft.ifft
             spectrum = inverse(spectrum, size, axis)[(*[slice(None)] * axis, kept)]
         return spectrum
+
+
+def _transformed(array: Array, size: int, axis: int) -> Array:
+    """Along one axis, padded with zeros to `size`. Real values give half the spectrum."""
+    is_real, count = array.dtype.kind == "f", array.shape[axis]
+    if module_of(array) is not np or count > _MAX_TERMS_BY_MATRIX:
+        fft = module_of(array).fft
+        return (fft.rfft if is_real else fft.fft)(array, size, axis)
+    before, after = array.shape[:axis], array.shape[axis + 1 :]
+    product = _fourier_matrix(size, count, is_real) @ array.reshape(math.prod(before), count, -1)
+    return product.astype(np.result_type(array, np.complex64)).reshape(*before, -1, *after)
+
+
+@functools.lru_cache(maxsize=64)
+def _fourier_matrix(size: int, count: int, is_real: bool) -> Array:
+    """In double, which is how NumPy's own forward transform computes."""
+    return (np.fft.rfft if is_real else np.fft.fft)(np.eye(count), size, 0)
 
 
 def _spaced(counts: Shape, steps: Shape) -> tuple[slice, ...]:
