@@ -81,12 +81,10 @@ def scaling():
     few, many = _tiny(TINY_ITEMS // 2), _tiny(5 * TINY_ITEMS)
     name = "Ten times the cases: loading"
     yield _multiple(name, lambda: load_text(many), lambda: load_text(few), about=10, at_most=11)
-    for step, make in {
-        "collection": lambda text: _pytest(*ON_KERNEL, "--collect-only", cases=text),
-        "running": lambda text: _pytest(*ON_KERNEL, cases=text),
-    }.items():
-        seconds = fastest(make(many), make(few), rounds=1 if step == "running" else 3)
-        yield Ratio(f"Ten times the cases: {step}", *seconds, at_most=11)
+    collections = (_pytest(*ON_KERNEL, "--collect-only", cases=text) for text in (many, few))
+    yield Ratio("Ten times the cases: collection", *fastest(*collections), at_most=11)
+    runs = (_pytest(*ON_KERNEL, cases=text) for text in (many, few))
+    yield _multiple("Ten times the cases: running", *runs, about=10, at_most=11, rounds=2)
 
     def checking(batch):
         problems = [layers.resnet50(batch, direction)[2] for direction in DIRECTIONS]
@@ -95,7 +93,7 @@ def scaling():
     yield _multiple("Ten times the batch", checking(40), checking(4), about=10, at_most=11)
 
 
-def _multiple(name, large, small, about, at_most=math.inf):
+def _multiple(name, large, small, about, at_most=math.inf, rounds=4):
     """The time of `large` over that of `small`, which is expected to be `about` that many times.
 
     `small` is repeated to last about as long, so that both meet the same noise.
@@ -105,7 +103,7 @@ def _multiple(name, large, small, about, at_most=math.inf):
         for _ in range(about):
             small()
 
-    once, repeats = fastest(large, repeated, rounds=4)
+    once, repeats = fastest(large, repeated, rounds=rounds)
     return Ratio(name, once, repeats / about, at_most=at_most)
 
 
