@@ -14,6 +14,7 @@ from jax import numpy as jnp
 
 from nvlibs_test.backends.adapter import Adapter, AdapterBackend, AdaptiveAsSliding, P
 from nvlibs_test.backends.ceil_mode import least_trailing_pad, needs_ceil_mode
+from nvlibs_test.backends.epilogue import activate_and_add
 from nvlibs_test.backends.hidden_engine import cudnn_algorithm
 from nvlibs_test.backends.lowering.dialect import Dialect
 from nvlibs_test.backends.programs import (
@@ -306,8 +307,7 @@ def _fused(p: FusedConvProblem, operands: Mapping[str, Any]) -> Any:
     if not p.residual:
         return activation(y, p)
     planar = operands[p.residual_name].transpose(np.argsort(memory_order(p.residual)))
-    residual = planar.transpose(memory_order(p.y))
-    return activation(y, p) + residual if p.residual_last else activation(y + residual, p)
+    return activate_and_add(p, activation, y, planar.transpose(memory_order(p.y)))
 
 
 def _transposed(linear: Callable[[Any], Any], argument: Tensor, gradient: Any) -> Any:

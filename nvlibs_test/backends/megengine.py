@@ -10,6 +10,7 @@ import numpy as np
 
 from nvlibs_test.backends.adapter import Adapter, AdapterBackend, P
 from nvlibs_test.backends.ceil_mode import needs_ceil_mode
+from nvlibs_test.backends.epilogue import activate_and_add
 from nvlibs_test.backends.lowering.dialect import Dialect
 from nvlibs_test.backends.programs import as_kernel
 from nvlibs_test.backends.refusals import require_known, require_one_type
@@ -296,12 +297,7 @@ def _convolve(p: ConvProblem, tensors: Mapping[str, Any]) -> Any:
 def _elementwise(problem: FusedConvProblem, arrays: dict[str, Array]) -> Array:
     def layer(tensors: Mapping[str, Any]) -> Any:
         y, activation = _convolve(problem.conv, tensors), _ACTIVATIONS[problem.activation]
-        if not problem.residual:
-            return activation(y, problem)
-        residual = tensors[problem.residual_name]
-        if problem.residual_last:
-            return activation(y, problem) + residual
-        return activation(y + residual, problem)
+        return activate_and_add(problem, activation, y, tensors.get(problem.residual_name))
 
     return _result(problem, layer, {**arrays, "w": _by_group(arrays["w"], problem.groups)})
 

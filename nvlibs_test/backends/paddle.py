@@ -12,6 +12,7 @@ import numpy as np
 
 from nvlibs_test.backends.adapter import Adapter, AdapterBackend, P
 from nvlibs_test.backends.ceil_mode import dropped_windows
+from nvlibs_test.backends.epilogue import activate_and_add
 from nvlibs_test.backends.lowering.dialect import Dialect
 from nvlibs_test.backends.programs import (
     Program,
@@ -170,12 +171,7 @@ class FusedConv(_PaddleAdapter[FusedConvProblem]):
 
     def _forward(self, problem: FusedConvProblem, tensors: Mapping[str, Any]) -> Any:
         y, activation = _convolve(problem.conv, tensors), _ACTIVATIONS[problem.activation]
-        if not problem.residual:
-            return activation(y, problem)
-        residual = tensors[problem.residual_name]
-        if problem.residual_last:
-            return activation(y, problem) + residual
-        return activation(y + residual, problem)
+        return activate_and_add(problem, activation, y, tensors.get(problem.residual_name))
 
 
 class Pool(_PaddleAdapter[PoolProblem]):

@@ -8,8 +8,9 @@ import numpy as np
 from nvlibs_test.backends.numpy.direct import Sweep
 from nvlibs_test.core.arrays import Array, Shape, module_of
 
-# An axis this short, such as a filter's, is quicker to transform by a matrix product.
-_MAX_TERMS_BY_MATRIX = 16
+# An axis this short, such as a filter's, is quicker to transform by a matrix product. The matrices
+# are kept, so a long transform gets none.
+_MAX_TERMS_BY_MATRIX, _MAX_SIZE_BY_MATRIX = 16, 1024
 
 
 def transform_size(size: int) -> int:
@@ -82,7 +83,7 @@ class Fft:
 def _transformed(array: Array, size: int, axis: int) -> Array:
     """Along one axis, padded with zeros to `size`. Real values give half the spectrum."""
     is_real, count = array.dtype.kind == "f", array.shape[axis]
-    if module_of(array) is not np or count > _MAX_TERMS_BY_MATRIX:
+    if module_of(array) is not np or count > _MAX_TERMS_BY_MATRIX or size > _MAX_SIZE_BY_MATRIX:
         fft = module_of(array).fft
         return (fft.rfft if is_real else fft.fft)(array, size, axis)
     before, after = array.shape[:axis], array.shape[axis + 1 :]

@@ -10,6 +10,7 @@ import torch
 from torch.nn import functional
 
 from nvlibs_test.backends.adapter import Adapter
+from nvlibs_test.backends.epilogue import activate_and_add
 from nvlibs_test.backends.hidden_engine import cudnn_algorithm
 from nvlibs_test.backends.lowering.dialect import Dialect
 from nvlibs_test.backends.refusals import require_known, require_one_type
@@ -133,13 +134,7 @@ class FusedConv(Adapter[FusedConvProblem]):
                 x, residual, w, bias, *geometry, "add", None, relu, [], None
             )
         else:
-            y = _forward(p, x, w, bias)
-            if residual is None:
-                y = activation(y, fused)
-            elif fused.residual_last:
-                y = activation(y, fused) + residual
-            else:
-                y = activation(y + residual, fused)
+            y = activate_and_add(fused, activation, _forward(p, x, w, bias), residual)
         return self._device.array(y)
 
 
