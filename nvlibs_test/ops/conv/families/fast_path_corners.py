@@ -65,21 +65,18 @@ _IDENTITY = Axis(1, 1, 1, 1, 0, 0)
 
 def path_blocks(request: Request) -> Iterator[Case]:
     """A fast path's layer with more channels, filters, pixels or taps than a cache block holds."""
-    for name, layer in _past_a_block():
-        yield Case(Item(layer.problem(), label=f"path_blocks.{name}"))
+    return _in_every_direction("path_blocks", _past_a_block())
 
 
 def path_padding(request: Request) -> Iterator[Case]:
     """A fast path's layer with windows, or taps, that lie wholly in the padding."""
-    for name, layer in _far_into_the_padding():
-        yield Case(Item(layer.problem(), label=f"path_padding.{name}"))
+    return _in_every_direction("path_padding", _far_into_the_padding())
 
 
 def path_orders(request: Request) -> Iterator[Case]:
     """A fast path's layer whose input, output or both have their axes in an unusual order."""
     yield from _small_cases("path_orders", itertools.chain(_in_other_orders(), _with_equal_sizes()))
-    for name, layer in _with_another_innermost_axis():
-        yield Case(Item(layer.problem(), label=f"path_orders.{name}"))
+    yield from _in_every_direction("path_orders", _with_another_innermost_axis())
 
 
 def path_everywhere(request: Request) -> Iterator[Case]:
@@ -102,6 +99,10 @@ def path_thin(request: Request) -> Iterator[Case]:
         layer = Layer((depth, long_sum, long_sum), "NCHW", channels=1, filters=2, beta=0.5)
         item = Item(layer.problem(direction="bwd_filter"), label=f"path_thin.split.3d.{term}_d")
         yield Case(item, all_directions=False)
+
+
+def _in_every_direction(part: str, layers: Iterable[tuple[str, Layer]]) -> Iterator[Case]:
+    return (Case(Item(layer.problem(), label=f"{part}.{name}")) for name, layer in layers)
 
 
 def _small_cases(part: str, layers: Iterable[tuple[str, Layer]]) -> Iterator[Case]:
@@ -196,7 +197,7 @@ def _far_into_the_padding() -> Named:
 
 def _everywhere(path: str, base: Layer, terms: Changes) -> Named:
     for term, change in terms.items():
-        yield f"{path}.{term}", base.with_axes(base.axis_names, change)
+        yield f"{path}.{term}", base.with_all_axes(change)
 
 
 def _with_shared_gaps() -> Named:

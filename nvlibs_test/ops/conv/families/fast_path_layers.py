@@ -13,7 +13,7 @@ from nvlibs_test.ops.conv.problem import ConvProblem, Direction
 
 LAYOUTS: tuple[Layout, Layout] = ("NCHW", "NHWC")
 VECTOR = 16  # The floats in the widest vector.
-AXIS_NAMES = {1: "w", 2: "hw", 3: "dhw"}
+_AXIS_NAMES = {1: "w", 2: "hw", 3: "dhw"}
 # Rows are whole vectors of 8, and no two axes are alike, so that a mix-up shows.
 _SIZES = {1: (16,), 2: (6, 8), 3: (4, 3, 8)}
 
@@ -71,7 +71,7 @@ class Layer:
     @property
     def axis_names(self) -> str:
         """Of the spatial axes."""
-        return AXIS_NAMES[len(self.axes)]
+        return _AXIS_NAMES[len(self.axes)]
 
     def changed(self, **fields: Any) -> "Layer":
         return dataclasses.replace(self, **fields)
@@ -80,6 +80,9 @@ class Layer:
         """With these fields changed in each of the named axes."""
         named = zip(self.axis_names, self.axes)
         return self.changed(axes=tuple(a._replace(**change) if n in names else a for n, a in named))
+
+    def with_all_axes(self, change: Mapping[str, Any]) -> "Layer":
+        return self.with_axes(self.axis_names, change)
 
     def problem(self, precision: str = "float", direction: Direction = "fwd") -> ConvProblem:
         sizes, taps, stride, dilation, before, after = zip(*self.axes)

@@ -237,7 +237,7 @@ def _on_each_axis(base: Layer, terms: Changes) -> Iterator[Miss]:
 
 def _on_all_axes(base: Layer, terms: Changes, in_standard: bool) -> Iterator[Miss]:
     for term, change in terms.items():
-        yield Miss(term, base.with_axes(base.axis_names, change), in_standard)
+        yield Miss(term, base.with_all_axes(change), in_standard)
 
 
 def _as_volumes(base: Layer, in_standard: bool) -> Iterator[Miss]:
