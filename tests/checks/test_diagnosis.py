@@ -26,11 +26,12 @@ def plain(call):
     return correlate(call.x, call.w)
 
 
-def summed_in(dtype):
+def summed_in(dtype, step=1):
     def compute(call):
         total = np.zeros(call.y.shape, dtype)
-        for c in range(call.x.shape[1]):
-            total = (total + correlate(call.x[:, c : c + 1], call.w[:, c : c + 1])).astype(dtype)
+        for c in range(0, call.x.shape[1], step):
+            some = slice(c, c + step)
+            total = (total + correlate(call.x[:, some], call.w[:, some])).astype(dtype)
         return total
 
     return compute
@@ -79,6 +80,11 @@ def failure(case, compute):
 def test_a_common_mistake_is_named(words):
     text = failure(*MISTAKES[words])
     assert words in text.partition("likely cause: ")[2].partition("\n")[0], text
+
+
+def test_a_bfloat16_result_is_not_blamed_on_a_sum_in_half():
+    text = failure(layer(**DEEP, dtype="BFLOAT16"), summed_in(ml_dtypes.bfloat16, step=60))
+    assert "the sum is kept in bfloat16" in text
 
 
 def test_it_is_named_in_a_gradient_too():

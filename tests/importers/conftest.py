@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.support.importing import imported
 from tests.support.running import ROOT, run_python
 
 
@@ -22,3 +23,14 @@ def paddle_program(request, tmp_path_factory):
     run = run_python(ROOT, "-m", "tests.support.paddle_programs", stem, env=flags)
     assert run.status == 0, run.output
     return stem.with_suffix(f".{request.param}"), json.loads(stem.with_suffix(".txt").read_text())
+
+
+@pytest.fixture
+def read(tmp_path):
+    """Imports an ONNX model."""
+
+    def run(model, **options):
+        (path := tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+        return imported(path, **options)
+
+    return run
