@@ -7,11 +7,9 @@ from nvlibs_test.core.backend import Unsupported
 from nvlibs_test.core.errors import BadInput
 from nvlibs_test.ops.quantized_conv.problem import Quantization
 from tests.support.importing import MAX, conv, imported, pool, problems
-from tests.support.onnx_models import drawn, model
+from tests.support.onnx_models import OPERANDS, W, X, drawn, model
 
 pytestmark = pytest.mark.needs("onnx")
-X, W = [2, 4, 8, 9], [6, 4, 3, 2]
-OPERANDS = "float[2,4,8,9] x, float[6,4,3,2] w"
 
 
 def meaning(p):

@@ -3,11 +3,9 @@
 import pytest
 
 from tests.support.importing import MAX, NHWC, conv, pool, problems
-from tests.support.onnx_models import model
+from tests.support.onnx_models import OPERANDS, W, X, model
 
 pytestmark = pytest.mark.needs("onnx")
-X, W = [2, 4, 8, 9], [6, 4, 3, 2]
-OPERANDS = "float[2,4,8,9] x, float[6,4,3,2] w"
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,9 @@ import pytest
 
 from nvlibs_test.core.errors import BadInput
 from tests.support.importing import conv, problems
-from tests.support.onnx_models import model
+from tests.support.onnx_models import OPERANDS, W, X, model
 
 pytestmark = pytest.mark.needs("onnx")
-X, W = [2, 4, 8, 9], [6, 4, 3, 2]
-OPERANDS = "float[2,4,8,9] x, float[6,4,3,2] w"
 
 
 def test_layers_in_functions_and_branches(read):

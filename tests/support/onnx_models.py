@@ -5,6 +5,10 @@ import dataclasses
 from tests.support import operation_problems as operations
 from tools import random_problems as convolutions
 
+# The shapes of a small input and filter, and the same two as a model's inputs.
+X, W = [2, 4, 8, 9], [6, 4, 3, 2]
+OPERANDS = "float[2,4,8,9] x, float[6,4,3,2] w"
+
 
 def model(inputs, body, constants="", functions="", opset=19):
     from onnx import parser
